@@ -1,0 +1,1 @@
+"""Finds what a server's source still needs from sessions, without importing or running it."""

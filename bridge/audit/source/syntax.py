@@ -1,0 +1,60 @@
+"""Parsing with tree-sitter, and small helpers over its nodes."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import tree_sitter_javascript
+import tree_sitter_python
+import tree_sitter_typescript
+from tree_sitter import Language as Grammar
+from tree_sitter import Node, Parser
+
+from bridge.audit.source.files import Language
+
+_GRAMMARS = {
+    "python": tree_sitter_python.language,
+    "javascript": tree_sitter_javascript.language,
+    "typescript": tree_sitter_typescript.language_typescript,
+    "tsx": tree_sitter_typescript.language_tsx,
+}
+
+
+@cache
+def _parser(language: Language) -> Parser:
+    return Parser(Grammar(_GRAMMARS[language]()))
+
+
+def parse(utf8: bytes, language: Language) -> Node:
+    """The root of the syntax tree. Bad syntax becomes error nodes: see `first_error`."""
+    return _parser(language).parse(utf8).root_node
+
+
+def text(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def line(node: Node) -> int:
+    return node.start_point[0] + 1
+
+
+def parts(node: Node | None) -> list[Node]:
+    """The named children, without comments."""
+    return [child for child in node.named_children if not child.is_extra or child.is_error] if node else []
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Every named node in source order, however deep the tree."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(node.named_children))
+
+
+def first_error(root: Node) -> Node | None:
+    if not root.has_error:
+        return None
+    node = root
+    while broken := next((child for child in node.children if child.has_error), None):
+        node = broken
+    return node
