@@ -43,7 +43,7 @@ class Code:
 
     @property
     def text(self) -> str:
-        return syntax.text(self._node) if self else ""
+        return self.module.source[self.start : self.end].decode() if self else ""
 
     @property
     def start(self) -> int:
@@ -170,10 +170,7 @@ class Module(Document):
     def __init__(self, path: Path, *, is_test: bool = False) -> None:
         super().__init__(path)
         self.is_test = is_test
-        tree = syntax.parse(self.source, "python")
-        if error := syntax.first_error(tree):
-            raise Unreadable(f"a syntax error on line {syntax.line(error)}")
-        self.root = Code(tree, NOTHING, self)
+        self.root = Code(parse(self.source), NOTHING, self)
         self.by_kind: defaultdict[str, list[Code]] = defaultdict(list)
         self.imports: dict[Code, Binding] = {}
         for code in self.root.walk():
@@ -208,6 +205,20 @@ class Module(Document):
         return next((block.indent.removeprefix(block.parent.indent) for block in blocks), "    ")
 
 
+def parse(source: bytes) -> Node:
+    tree = syntax.parse(source, "python")
+    if tree.has_error:
+        # The grammar trips over a comment that is indented less than the decorator above it.
+        blanked = bytearray(source)
+        for comment in (node for node in syntax.walk(tree) if node.type == "comment"):
+            blanked[comment.start_byte : comment.end_byte] = b" " * (comment.end_byte - comment.start_byte)
+        tree = syntax.parse(bytes(blanked), "python")
+    if error := syntax.first_error(tree):
+        raise Unreadable(f"a syntax error on line {syntax.line(error)}")
+    return tree
+
+
 def _is_variable(identifier: Code) -> bool:
-    is_label = identifier.fills("attribute", -1) or identifier.fills("keyword_argument", 0)
-    return not is_label and identifier.parent.kind not in ("dotted_name", "aliased_import")
+    if identifier.parent.kind in ("dotted_name", "aliased_import"):
+        return identifier.fills("dotted_name", 0) and not identifier.inside(*IMPORTS)
+    return not (identifier.fills("attribute", -1) or identifier.fills("keyword_argument", 0))

@@ -7,6 +7,7 @@ A class and its instances are not told apart, nor a container and what it holds.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from pathlib import Path
 
 from bridge.audit.port import sdk
@@ -96,6 +97,8 @@ class Origins:
                 return self._of_binders(self.binders(code.text, code))
             case "attribute":
                 return self._member(self.of(code["object"]), code["attribute"].text)
+            case "dotted_name":  # The class in a `case` pattern.
+                return reduce(self._member, (part.text for part in code.parts[1:]), self.of(code[0]))
             case "call":
                 return self._result(code)
             case "boolean_operator":
@@ -240,6 +243,7 @@ def _declarations(module: Module) -> Iterator[tuple[Code, str, Code]]:
             yield function, name, parameter[0] or parameter
     kinds = ("assignment", "for_statement", "for_in_clause", "named_expression", "as_pattern_target")
     targets = [binder[0] for kind in kinds for binder in by_kind[kind]]
+    targets += [binder[0] for binder in by_kind["augmented_assignment"]]
     for target in targets:
         if target.kind in _PATTERNS:
             targets += target.parts

@@ -3,12 +3,11 @@
 from enum import Enum, auto
 
 from bridge.audit.port import sdk
-from bridge.audit.port.code import Module
+from bridge.audit.port.code import Module, parse
 from bridge.audit.port.origins import as_submodule, is_sdk
 from bridge.audit.port.project import Project
 from bridge.audit.port.rules import RULES
-from bridge.audit.source import syntax
-from bridge.audit.source.files import language_of
+from bridge.audit.source.files import Unreadable, language_of
 
 
 class Outcome(Enum):
@@ -73,7 +72,8 @@ def _check_is_whole(project: Project) -> None:
 
 def _check_result(project: Project) -> None:
     for document in project.changed:
-        if isinstance(document, Module) and syntax.first_error(
-            syntax.parse(document.ported_source, "python")
-        ):
-            project.block_file(document.path, "the ported file would not parse", "port it by hand")
+        try:
+            if isinstance(document, Module):
+                parse(document.ported_source)
+        except Unreadable as error:
+            project.block_file(document.path, f"the ported file would have {error}", "port it by hand")

@@ -34,9 +34,9 @@ class Project:
         self.manifests: list[Document] = []
         self.notes: list[str] = []
         self.obstacles: set[Obstacle] = set()
-        self._tests = set(self.inventory.code) - set(discover(root).code)
-        scripts = [*self.inventory.code, *self.inventory.manifests]
-        for path in {path.resolve(): path for path in scripts if language_of(path) == "python"}.values():
+        files, server = [*self.inventory.code, *self.inventory.manifests], discover(root)
+        self._tests = {*files} - {*server.code, *server.manifests}
+        for path in {path.resolve(): path for path in files if language_of(path) == "python"}.values():
             try:
                 self.modules.append(Module(path, is_test=path in self._tests))
             except Unreadable as error:

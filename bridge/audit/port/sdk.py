@@ -4,7 +4,7 @@ import re
 
 VERSIONS = ">=2.4.1,<3"
 PIN = re.compile(rb"""(?m)(^|["'])mcp(\[.*\])? *([<>=~]|$)""")
-PYTHON = (3, 11)
+PYTHON = "3.11"
 FLOORS = {"anyio": "4.9", "pydantic": "2.12", "sse-starlette": "3.0", "typing-extensions": "4.13"}
 NO_LONGER_INSTALLED = {
     "dotenv": "python-dotenv",
@@ -39,7 +39,7 @@ _REMOVED = {
     r"mcp\.server\.lowlevel\.server\.request_ctx": "read `server.request_context`",
     r"mcp\.server\.fastmcp\.exceptions\.ValidationError": "raise `ToolError` or an error of your own",
     r"mcp\.(server|client)\.websocket\b.*": "move to Streamable HTTP",
-    r"mcp\.client\.(streamable_http\.streamable_?http_client|auth\b.*)": (
+    r"mcp\.client\.(streamable_http\.(streamable_?http_client|RequestContext)|auth\b.*)": (
         "move this HTTP client out of the server, or port it by hand"
     ),
     r"mcp\.shared\.memory\.create_connected_server_and_client_session": "port it by hand to `mcp.Client`",

@@ -50,11 +50,15 @@ def _port_keyword(project: Project, callee: str, keyword: Code) -> None:
         keyword["name"].replace("data")
     elif name == "uri" and "." not in callee.removeprefix("fastmcp.") and not _is_str(value):
         value.wrap("str(", ")")
-    elif name.endswith("read_timeout_seconds") and value.kind != "none":
+    elif name.endswith("read_timeout_seconds") and not _is_seconds(value):
         if value.kind == "call" and project.origins.of(value) == "datetime.timedelta":
             value.wrap(after=".total_seconds()")
         else:
             project.block(value, "timeouts are seconds in SDK 2.x", "write `timedelta(...)` in the call")
+
+
+def _is_seconds(value: Code) -> bool:
+    return value.is_literal or value["function"]["attribute"].text == "total_seconds"
 
 
 def _is_str(value: Code) -> bool:

@@ -21,7 +21,7 @@ def port(project: Project) -> None:
         if call["function"].text in ("getattr", "hasattr", "setattr") and call["arguments"][1].string:
             _rename(project, call["arguments"][0], call["arguments"][1][1])
     for pattern in project.every("keyword_pattern"):
-        _rename(project, pattern.inside("class_pattern")[0][0], pattern[0])
+        _rename(project, pattern.inside("class_pattern")[0], pattern[0])
 
 
 def _rename(project: Project, owner: Code, member: Code) -> None:

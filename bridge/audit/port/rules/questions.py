@@ -4,9 +4,10 @@ A 2026-07-28 client answers by sending the whole call again. So nothing may happ
 the question must come out the same each time.
 """
 
+import re
+
 from bridge.audit.port import sdk
 from bridge.audit.port.code import NOTHING, Code
-from bridge.audit.port.origins import leftmost
 from bridge.audit.port.project import Project
 
 _MCPSERVER = "mcp.server.mcpserver"
@@ -16,22 +17,14 @@ _RESOLVABLE = {
     "Context.session.create_message": ("Sample", "mcp.types.CreateMessageResult"),
     "Context.session.list_roots": ("ListRoots", "mcp.types.ListRootsResult"),
 }
-_QUESTIONS = {
-    "elicit",
-    "elicit_form",
-    "elicit_url",
-    "create_message",
-    "list_roots",
-    "send_ping",
-    "send_request",
-}
+_QUESTIONS = re.compile("elicit(_form|_url)?|create_message|list_roots|send_ping|send_request")
 _NOT_IN_RESOLVERS = {"related_request_id", "tools", "tool_choice"}
 _PURE_BUILTINS = {"len", "repr", "round", "sorted", "str"}
 
 
 def port(project: Project) -> None:
     for attribute in project.every("attribute"):
-        if attribute[-1].text not in _QUESTIONS or not _may_ask_client(project, attribute):
+        if not _QUESTIONS.fullmatch(attribute[-1].text) or not _may_ask_client(project, attribute):
             continue
         problem = "2026-07-28 clients cannot be asked in the middle of a call"
         name = project.origins.sdk(attribute).replace(".request_context", "")
@@ -56,7 +49,7 @@ def _hindrance(project: Project, call: Code) -> str | None:
     """What to change so that the question can move out of the tool, or None if it can."""
     tool = call.inside("function_definition")
     assignment = call.parent.parent if call.parent.kind == "await" else NOTHING
-    statements = [statement for statement in tool["body"].parts if statement[0].kind != "string"]
+    statements = [statement for statement in tool["body"].parts if not _is_docstring(statement)]
     answer = assignment["left"]
     if [project.origins.sdk(decorator) for decorator in tool.decorators] != ["FastMCP.tool"]:
         return "ask in the tool itself, and give that no decorator but `@tool()`"
@@ -73,10 +66,19 @@ def _hindrance(project: Project, call: Code) -> str | None:
     return None
 
 
+def _is_docstring(statement: Code) -> bool:
+    return statement.kind == "expression_statement" and statement[0].string is not None
+
+
 def _is_called_directly(project: Project, tool: Code) -> bool:
     name = tool["name"].text
-    imported = (b.member for module in project.modules if not module.is_test for b in module.imports.values())
-    return len(tool.module.variables[name]) > 1 or name in project.attribute_names or name in imported
+    imported = (b.member for module in project.modules for b in module.imports.values())
+    attributes = (attribute for attribute in project.every("attribute") if attribute[-1].text == name)
+    return (
+        len(tool.module.variables[name]) > 1
+        or name in imported
+        or any(project.origins.of(attribute) is tool for attribute in attributes)
+    )
 
 
 def _has_plain_signature(project: Project, tool: Code) -> bool:
@@ -120,16 +122,13 @@ def _is_fixed(project: Project, variable: Code, tool: Code) -> bool:
     if parameter := tool.parameters.get(variable.text):
         is_generated = any(k[0].text == "default_factory" for k in parameter.walk("keyword_argument"))
         return not is_generated and project.origins.sdk(variable) != "Context"
-    binders, origin = project.origins.binders(variable.text, variable), project.origins.of(variable)
+    binders = project.origins.binders(variable.text, variable)
     if len(binders) != 1:
         return not binders and variable.text in _PURE_BUILTINS
+    if binders[0].parent.kind == "assignment":
+        return binders[0].parent["right"].is_literal
+    origin = project.origins.of(variable)
     is_class = isinstance(origin, Code) and origin.kind == "class_definition"
-    is_instance = binders[0].parent.kind == "assignment"
-    is_changed = variable.text in (
-        name.text for s in variable.module.by_kind["global_statement"] for name in s.parts
-    )
-    if is_instance:
-        return binders[0].parent["right"].is_literal and not is_changed
     return is_class or project.origins.imported(variable).startswith("mcp")
 
 
@@ -143,13 +142,10 @@ def _schema_fields(project: Project, call: Code) -> list[Code]:
 
 
 def _move_to_resolver(project: Project, call: Code, marker: str, answer_type: str) -> None:
-    tool, statement, module = (
-        call.inside("function_definition"),
-        call.inside("expression_statement"),
-        call.module,
-    )
+    statement, module = call.inside("expression_statement"), call.module
+    tool = statement.inside("function_definition")
     answer = statement[0]["left"].text
-    insertion = project.insertion_for(leftmost(_context_class(project, tool)))
+    insertion = project.insertion_for(_context_class(project, tool))
     marker, answer_type = insertion.name(f"{_MCPSERVER}.{marker}"), insertion.name(answer_type)
     if call["function"][-1].text == "elicit":
         answer_type += f"[{_schema(call).text}]"
