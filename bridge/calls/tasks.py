@@ -1,0 +1,204 @@
+"""Legacy tasks, shown through the tasks extension or waited for on the caller's behalf."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import monotonic
+
+from anyio import move_on_after
+
+from adapters.connection import Reply
+from adapters.link import Failure
+from adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Fields, Message, fields, raw, read
+from bridge.calls.call import Call
+from bridge.calls.session import Session
+from bridge.protocol import results
+from bridge.protocol.capabilities import TASKS
+from bridge.protocol.errors import Outcome, RpcError, missing_capabilities, overloaded
+from bridge.protocol.requests import Caller, Request
+
+# How long a finished task is kept, unless the server names a shorter time.
+KEEP = 3600.0
+STATUS_WAIT = 1.0
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class TaskCall(Call):
+    """A call that asks for a task, then for its result. Some servers send a task's questions only then."""
+
+    def __init__(self, session: Session, request: Request) -> None:
+        super().__init__(session, request)
+        self.legacy_id: str | None = None
+        self.detached = False  # its caller has the task's id, and waits no longer
+        self.on_change: Callable[[], None] = lambda: None
+        self._status: Fields = {}
+        self._created = self._updated = _now()
+        self._cancelled = False
+
+    def _params(self) -> Fields:
+        return {**super()._params(), "task": raw({})}
+
+    def replied(self, reply: Message | Failure) -> None:
+        task = None if self.legacy_id or isinstance(reply, Failure) else read(reply.result, "task", Fields)
+        if not task or not (legacy_id := read(task, "taskId", str)):
+            super().replied(reply)
+            return
+        self.legacy_id, self._status = legacy_id, task
+        self._acted()
+        self.session.tasks[legacy_id] = self
+        self.session.matcher.stand_by(self, monotonic())
+        self.session.settle()
+        self._send("tasks/result", fields(taskId=legacy_id))
+        if self._cancel_sent:
+            self._tell_cancelled()
+        elif TASKS in self.request.client.capabilities.kinds and not (self.abandoned or self.parked):
+            self.detached = True
+            self._wake()
+
+    def update(self, status: Fields) -> None:
+        shown = ("status", "statusMessage", "ttl", "pollInterval")
+        before, self._status = self._status, status
+        self.heard_from()
+        if any(before.get(key) != status.get(key) for key in shown):
+            self._changed()
+
+    async def refresh(self) -> None:
+        """Status notifications are optional, so a poll asks."""
+        if not self.ended:
+            with move_on_after(STATUS_WAIT), suppress(Failure):
+                if status := (
+                    await self.session.connection.call("tasks/get", fields(taskId=self.legacy_id))
+                ).result:
+                    self.update(status)
+
+    def deliver(self, answers: dict[str, Fields]) -> None:
+        self.answer(answers)
+        self._settle_answered()
+        self._changed()
+
+    def stop(self) -> None:
+        if not self.ended:
+            self._cancelled = True
+            self._tell_cancelled()
+            self._dismiss(list(self.questions), "The task was cancelled")
+            self.finish(RpcError(INTERNAL_ERROR, "The task was cancelled"))
+
+    def finish(self, outcome: Outcome) -> None:
+        self.session.tasks.pop(self.legacy_id or "", None)
+        if self.detached:
+            self._dismiss(list(self.questions), "The task has ended")
+        super().finish(outcome)
+        self._changed()
+
+    def tell(self, message: Message) -> None:
+        if not self.detached:
+            super().tell(message)
+
+    def _questioned(self) -> None:
+        if self.detached:
+            self._changed()
+        else:
+            super()._questioned()
+
+    def _park(self) -> None:
+        if not self.detached:
+            super()._park()
+
+    def _changed(self) -> None:
+        self._updated = _now()
+        self.on_change()
+
+    def _tell_cancelled(self) -> None:
+        if self.legacy_id:
+            self.session.connection.request("tasks/cancel", fields(taskId=self.legacy_id), Reply())
+        else:
+            super()._tell_cancelled()
+
+    @property
+    def keep(self) -> float:
+        return min(KEEP, (read(self._status, "ttl", float) or KEEP * 1000) / 1000)
+
+    def describe(self, id: str, *, in_detail: bool = True) -> Fields:
+        outcome, detail = self.outcome, {}
+        if outcome is None:
+            status = "input_required" if self.questions else "working"
+            detail = fields(inputRequests=self.show()) if self.questions and in_detail else {}
+        elif self._cancelled or read(self._status, "status", str) == "cancelled":
+            status = "cancelled"
+        elif isinstance(outcome, RpcError):
+            status, detail = "failed", fields(error=outcome.fields, statusMessage=str(outcome))
+        else:
+            status, detail = "completed", fields(result=self.session.stamp(outcome))
+        interval, ttl = (read(self._status, key, float) for key in ("pollInterval", "ttl"))
+        summary = fields(
+            taskId=id,
+            status=status,
+            statusMessage=read(self._status, "statusMessage", str),
+            createdAt=self._created,
+            lastUpdatedAt=self._updated,
+            pollIntervalMs=interval and round(interval),
+        )
+        return {**summary, "ttlMs": raw(ttl and round(ttl)), **(detail if in_detail else {})}
+
+
+class Tasks:
+    """The tasks that callers hold ids of. The ids are the bridge's own: a server's may be guessable."""
+
+    def __init__(self, limit: int, on_change: Callable[[str, Fields], None]) -> None:
+        self._limit, self._on_change = limit, on_change
+        self._by_owner: dict[tuple[str, str], dict[str, TaskCall]] = {}
+
+    def identities(self) -> set[str]:
+        return {identity for identity, _ in self._by_owner}
+
+    def find(self, caller: Caller, id: str | None) -> TaskCall | None:
+        return self._by_owner.get(caller.owner, {}).get(id or "")
+
+    def make_room(self, caller: Caller) -> None:
+        own = self._by_owner.get(caller.owner, {})
+        if len(own) >= self._limit:
+            finished = next((id for id, call in own.items() if call.ended), None)
+            if finished is None:
+                raise overloaded(f"This caller already has {self._limit} running tasks (--max-parked)", 429)
+            del own[finished]
+
+    def adopt(self, call: TaskCall) -> Fields:
+        id, owner = secrets.token_urlsafe(16), call.request.caller.owner
+        self._by_owner.setdefault(owner, {})[id] = call
+
+        def changed() -> None:
+            self._on_change(id, call.describe(id))
+            if call.ended:
+                call.on_change = lambda: None
+                asyncio.get_running_loop().call_later(call.keep, self._drop, owner, id)
+
+        call.on_change = changed
+        changed()
+        return call.session.stamp(call.describe(id, in_detail=False), results.TASK)
+
+    def _drop(self, owner: tuple[str, str], id: str) -> None:
+        own = self._by_owner.get(owner, {})
+        own.pop(id, None)
+        if not own:
+            self._by_owner.pop(owner, None)
+
+    async def serve(self, request: Request) -> Fields:
+        if TASKS not in request.client.capabilities.kinds:
+            raise missing_capabilities([TASKS])
+        call = self.find(request.caller, request.name)
+        if call is None:
+            raise RpcError(INVALID_PARAMS, "Task not found: it has expired, or is not this caller's")
+        call.session.present(request.caller)
+        if request.method == "tasks/get":
+            await call.refresh()
+            return call.session.stamp(call.describe(request.name or ""))
+        if request.method == "tasks/update":
+            call.deliver(request.answers or {})
+        else:
+            call.stop()
+        return call.session.stamp({})

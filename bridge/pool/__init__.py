@@ -1,0 +1,1 @@
+"""Sessions by key: who shares one, how many live, and what callers are told when one is lost."""
