@@ -75,7 +75,7 @@ def read_text(path: Path) -> str:
         raise Unreadable(error.strerror or str(error)) from error
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise Unreadable("binary, or not in UTF-8 or the encoding that it declares") from error
-    if "\0" in text:
+    if "\0" in text[:1000]:
         raise Unreadable("binary, or not in UTF-8")
     return text
 

@@ -1,5 +1,6 @@
 """What an import binds, and which file it names."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from os.path import normpath
@@ -11,6 +12,8 @@ from bridge.audit.source.files import LANGUAGES, language_of
 from bridge.audit.source.syntax import parts, text
 
 _SCRIPT_SUFFIXES = [suffix for suffix in LANGUAGES if suffix != ".py"]
+# Inside a package, `import mcp` or `import json` means the library even beside a file of that name.
+_NEVER_SIBLINGS = {"mcp", "fastmcp", *sys.stdlib_module_names}
 _PATH_ALIASES = ("@/", "~/", "#", "@", "src/")
 
 
@@ -76,6 +79,8 @@ class Resolver:
             bases = [Path(normpath(folder.joinpath(*[".."] * (dots - 1))))]
         else:
             bases = list(self._search_path(folder))
+            if name.partition(".")[0] in _NEVER_SIBLINGS:
+                bases = [base for base in bases if not (base / "__init__.py").exists()]
         for base in bases:
             stem = base.joinpath(*name.split("."))
             yield stem / "__init__.py"

@@ -1,0 +1,218 @@
+"""What code outside the server does with the objects and functions that it is given."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from bridge.audit.flow import sdk
+from bridge.audit.flow.model import ELEMENT, Argument, Closure, Obj, Site, Value, Values
+from bridge.audit.source import ir
+
+if TYPE_CHECKING:
+    from bridge.audit.flow.solver import Solver
+
+ADDS = {"append", "appendleft", "add", "push", "unshift", "insert", "put", "put_nowait", "splice"}
+PUTS = {"set", "setdefault"}
+MERGES = {"extend", "update"}
+TAKES = {"pop", "popleft", "popitem", "shift", "get_nowait"}
+GETS = {"get", "setdefault", "find", "findLast", "at", "next", *TAKES}
+VIEWS = {"values", "items", "entries", "filter", "slice", "copy", "concat", "sort", "reverse", "flat"}
+"""Methods whose result holds the receiver's own elements."""
+SAME = {"cast", "freeze", "seal", "resolve", "assign", "wait_for"}
+"""Functions that return an argument."""
+COPIES = {
+    "list",
+    "tuple",
+    "sorted",
+    "reversed",
+    "enumerate",
+    "zip",
+    "iter",
+    "from",
+    "all",
+    "getmembers",
+    *VIEWS,
+}
+
+_CONTAINER = re.compile(
+    r"dict|set|deque|defaultdict|Counter|SimpleNamespace|fromEntries|(Weak)?(Map|Set)|Array|\w*(Dict|Dictionary|LRU)"
+    r"|\w+Cache|(Lifo|Priority)?Queue"
+)
+_INSPECTORS = {
+    "isinstance",
+    "hasattr",
+    "callable",
+    "signature",
+    "iscoroutinefunction",
+    "len",
+    "str",
+    "type",
+    "wraps",
+}
+_SCHEDULERS = {"setTimeout", "setInterval", "setImmediate", "Promise", "to_thread", "run_sync", "map"}
+_CONTEXT_NAMES = {"ctx", "context", "extra", "_ctx", "_extra"}
+
+
+class Library:
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+
+    def call(self, call: ir.Call, arguments: list[Argument], site: Site) -> list[Value]:
+        """The result of a call that runs none of the server's own code directly."""
+        solver, callee = self._solver, call.callee
+        paths = site.invocation(call).foreign
+        name = sdk.leaf(next(iter(paths))) if paths else ir.last_name(callee)
+        if any(map(sdk.is_sdk, paths)) or (not paths and name in sdk.REGISTRARS):
+            return self._sdk_call(call, arguments, site)
+        if not paths and isinstance(callee, ir.Member):
+            receivers = solver.values(callee.base, site)
+            return self._method(name, receivers, callee.base, call, arguments, site)
+        given = [value for argument in arguments for value in argument.values]
+        if name in ("getattr", "setattr") and len(call.args) > 1:
+            return self._reflect(call, arguments, site)
+        if name in SAME or name in COPIES:
+            return given
+        if paths and name in _INSPECTORS:
+            return []
+        if name == "next":
+            return list(solver.elements(tuple(given), site))
+        if _CONTAINER.fullmatch(name):
+            return [self._container(name, call, arguments, site)]
+        results = self._call_back(call, arguments, site)
+        if name != "Promise" and (call.new or name[:1].isupper()):
+            return [solver.allocate(Obj("foreign", site, call))]
+        # A wrapper such as `partial` or `debounce` stands for the function that it wraps.
+        wrapped = arguments[0].values if arguments and name not in _SCHEDULERS else ()
+        return results + [value for value in wrapped if isinstance(value, Closure)]
+
+    def _sdk_call(self, call: ir.Call, arguments: list[Argument], site: Site) -> list[Value]:
+        solver = self._solver
+        for argument in arguments:
+            for closure in self._handlers_in(argument.values, site):
+                params = closure.function.params
+                context = [Argument((sdk.CONTEXT,), None, p.name) for p in params if p.name in _CONTEXT_NAMES]
+                if len(params) > 1 and not closure.function.module.is_python:
+                    context.append(Argument((sdk.CONTEXT,), None, params[-1].name))
+                results = solver.invoke(
+                    closure, context, call, site, callback=True, serving=argument.keyword != "lifespan"
+                )
+                if argument.keyword == "lifespan":
+                    solver.write(solver.attributes_of(sdk.LIFESPAN).cell(ELEMENT), results, None, site)
+        # A decorator returns what it decorates.
+        return list(arguments[0].values) if len(arguments) == 1 else []
+
+    def _handlers_in(self, values: Values, site: Site) -> list[Closure]:
+        """Functions given directly, in a list, or as a field of a definition such as `{name, execute}`."""
+        for _ in range(2):
+            containers = tuple(each for each in values if isinstance(each, Obj) and each.is_container)
+            values = (*values, *self._solver.elements(containers, site))
+        return [value for value in dict.fromkeys(values) if isinstance(value, Closure)]
+
+    def _call_back(
+        self, call: ir.Call, arguments: list[Argument], site: Site, given: Argument | None = None
+    ) -> list[Value]:
+        """Call each function among the arguments: with `given`, or with the arguments that follow it."""
+        results: list[Value] = []
+        for position, argument in enumerate(arguments):
+            passed = [given] if given else arguments[position + 1 :]
+            for value in argument.values:
+                if isinstance(value, Closure):
+                    results += self._solver.invoke(value, passed, call, site, callback=True)
+        return results
+
+    def _method(
+        self,
+        name: str,
+        receivers: Values,
+        base: ir.Expr,
+        call: ir.Call,
+        arguments: list[Argument],
+        site: Site,
+    ) -> list[Value]:
+        solver = self._solver
+        if closures := [each for each in receivers if isinstance(each, Closure)]:
+            if name == "bind":
+                return self._rebind(closures, arguments)
+            if name in ("call", "apply", "fn"):
+                bound = self._rebind(closures, arguments)
+                return [value for each in bound for value in solver.apply(each, arguments[1:], call, site)]
+        containers = tuple(each for each in receivers if isinstance(each, Obj) and each.is_container)
+        if name in ("then", "catch", "finally"):
+            return [*receivers, *self._call_back(call, arguments, site, Argument(receivers, base))]
+        if not containers:
+            is_iteration = name in VIEWS or name in GETS or name in ("map", "forEach")
+            return self._call_back(call, arguments, site, Argument((), base) if is_iteration else None)
+        if arguments and (name in ADDS or name in PUTS or name in MERGES):
+            self._insert(name, containers, arguments, site)
+            return list(solver.elements(containers, site)) if name in GETS else []
+        elements = solver.elements(containers, site)
+        results = self._call_back(call, arguments, site, Argument(elements, _element_of(base, call, site)))
+        if name in ("map", "flatMap"):
+            mapped = solver.allocate(Obj("list", site, call))
+            nested = solver.elements(tuple(results), site) if name == "flatMap" else ()
+            solver.put(mapped, None, (*results, *nested), None, site)
+            return [mapped]
+        if name in VIEWS:
+            return [*containers, *(arguments[0].values if arguments and name == "concat" else ())]
+        if name == "get" and call.args and (key := ir.string(call.args[0])):
+            stored = solver.member(containers, ELEMENT, call, site)
+            elements = (*solver.member(containers, key, call, site), *stored)
+        return [*elements, *(arguments[1].values if len(arguments) > 1 else ())] if name in GETS else results
+
+    def _insert(self, name: str, containers: tuple[Obj, ...], arguments: list[Argument], site: Site) -> None:
+        solver = self._solver
+        for argument in arguments[1:2] if name in PUTS else arguments:
+            values = argument.values
+            if name in MERGES or (isinstance(argument.expr, ir.Op) and argument.expr.operator == "..."):
+                values = solver.elements(values, site)
+            key = ir.string(arguments[0].expr) if name in PUTS else None
+            for container in containers:
+                solver.put(container, None, values, argument.expr, site)
+                if key:
+                    solver.put(container, key, values, None, site)
+
+    def _container(self, name: str, call: ir.Call, arguments: list[Argument], site: Site) -> Obj:
+        solver = self._solver
+        container = solver.allocate(Obj("record", site, call))
+        for argument in arguments:
+            if argument.keyword:
+                solver.put(container, argument.keyword, argument.values, argument.expr, site)
+            elif name == "defaultdict":
+                for factory in argument.values:
+                    made = solver.apply(factory, [], call, site) if not isinstance(factory, str) else ()
+                    solver.put(
+                        container, None, made or (solver.allocate(Obj("list", site, call), 1),), None, site
+                    )
+            else:
+                entries = solver.elements(argument.values, site)
+                pairs = tuple(each for each in entries if isinstance(each, Obj) and each.kind == "list")
+                solver.put(container, None, solver.elements(pairs, site) or entries, None, site)
+        return container
+
+    def _reflect(self, call: ir.Call, arguments: list[Argument], site: Site) -> list[Value]:
+        subject, name = arguments[0].values, ir.string(arguments[1].expr)
+        if ir.last_name(call) == "setattr":
+            for obj in self._solver.holders(subject):
+                self._solver.put(obj, name, arguments[-1].values, arguments[-1].expr, site)
+            return []
+        if name:
+            return list(self._solver.member(subject, name, call, site))
+        return list(self._solver.any_member(subject, call.args[0], site))
+
+    def _rebind(self, closures: list[Closure], arguments: list[Argument]) -> list[Value]:
+        receivers = [each for each in (arguments[0].values if arguments else ()) if isinstance(each, Obj)]
+        return [
+            closure._replace(receiver=receiver)
+            if closure.function.receiver and not closure.receiver
+            else closure
+            for closure in closures
+            for receiver in receivers
+        ] or [*closures]
+
+
+def _element_of(base: ir.Expr, call: ir.Call, site: Site) -> ir.Expr:
+    """An expression for "an element of `base`", the same one on every pass over the call."""
+    invocation = site.invocation(call)
+    invocation.element = invocation.element or ir.Member(call.line, base)
+    return invocation.element

@@ -1,0 +1,149 @@
+"""The abstract program: objects by where they are created, functions by the context they run in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from bridge.audit.source import ir
+
+ELEMENT = "<element>"
+"""The member that holds whatever is stored under a computed key, or in a list."""
+EVERYTHING = "<everything>"
+"""The member that holds a copy of all a container's other members."""
+INSTANCES = "<instances>"
+
+
+@dataclass(slots=True, eq=False)
+class Obj:
+    """All the objects that one expression creates in one frame."""
+
+    kind: Literal["module", "class", "instance", "record", "list", "foreign"]
+    site: Site | None = None
+    made_by: ir.Expr | None = None
+    cells: dict[str, Cell] = field(default_factory=dict)
+    parent: Obj | None = None
+    """An instance's class."""
+    carries_code: bool = False
+    """A module or class, a class's first instance, or something made with a function in it."""
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind in ("record", "list")
+
+    def cell(self, name: str) -> Cell:
+        if name not in self.cells:
+            self.cells[name] = Cell(name, self)
+        return self.cells[name]
+
+    def lineage(self) -> list[Obj]:
+        """This object, then its class and that class's bases."""
+        line = [self]
+        for obj in line:
+            if parents := obj.cells.get(ir.PARENT):
+                line += [
+                    parent for parent in parents.values if isinstance(parent, Obj) and parent not in line
+                ]
+        return line
+
+
+class Closure(NamedTuple):
+    function: ir.Function
+    env: Frame
+    receiver: Obj | None = None
+
+
+Value = Obj | Closure | str
+"""A string is the dotted path of something outside the server, such as `mcp.server.Server().run`."""
+Values = tuple[Value, ...]
+
+
+class Store(NamedTuple):
+    """An expression whose value is put in a cell: by assignment, as an argument, or in a literal."""
+
+    value: ir.Expr
+    site: Site
+
+
+@dataclass(slots=True, eq=False)
+class Cell:
+    """A variable of one frame, or a member of one object. Dicts serve as sets that keep their order."""
+
+    name: str
+    owner: Frame | Obj
+    values: Values = ()
+    readers: dict[Site, None] = field(default_factory=dict)
+    stores: dict[Store, int] = field(default_factory=dict)
+    """With the line of each."""
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    """All the runs of a function in one context."""
+
+    function: ir.Function
+    env: Frame | None
+    depth: int = 0
+    serving: bool = False
+    """First entered from a function that the SDK calls. A guess that sets precision, not results."""
+    given_code: bool = False
+    cells: dict[ir.Variable, Cell] = field(default_factory=dict)
+    sites: list[Site] = field(default_factory=list)
+    callers: dict[Site, None] = field(default_factory=dict)
+    reach: int = 0
+    """One bit for each handler that can enter this frame."""
+
+    def cell(self, variable: ir.Variable) -> Cell:
+        if variable not in self.cells:
+            is_own = variable.owner is self.function or self.env is None
+            self.cells[variable] = (
+                self.env.cell(variable) if self.env and not is_own else Cell(variable.name, self)
+            )
+        return self.cells[variable]
+
+
+@dataclass(slots=True, eq=False)
+class Invocation:
+    """What one call, or one use of a property, turned out to run."""
+
+    targets: dict[Frame, Closure] = field(default_factory=dict)
+    callbacks: dict[Frame, Closure] = field(default_factory=dict)
+    """The server's functions that were handed to foreign code, which is assumed to call them."""
+    foreign: dict[str, None] = field(default_factory=dict)
+    result: Values = ()
+    element: ir.Expr | None = None
+    """What the callback of `forEach` and its kin is given."""
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """A step in a frame."""
+
+    step: ir.Step
+    frame: Frame
+    invocations: dict[ir.Expr, Invocation] = field(default_factory=dict)
+    queued: bool = True
+    reach: int = 0
+    """One bit for each handler that can run this step."""
+
+    @property
+    def path(self) -> Path:
+        return self.frame.function.module.path
+
+    def invocation(self, expr: ir.Expr) -> Invocation:
+        if expr not in self.invocations:
+            self.invocations[expr] = Invocation()
+        return self.invocations[expr]
+
+    def callees(self) -> Iterator[Frame]:
+        for invocation in self.invocations.values():
+            yield from invocation.targets
+            yield from invocation.callbacks
+
+
+class Argument(NamedTuple):
+    values: Values
+    expr: ir.Expr | None = None
+    keyword: str | None = None

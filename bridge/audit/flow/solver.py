@@ -1,0 +1,410 @@
+"""Points-to analysis: run every step on abstract values until nothing changes."""
+
+from collections.abc import Iterator
+
+from bridge.audit.flow import sdk
+from bridge.audit.flow.heap import Heap, unique
+from bridge.audit.flow.library import Library
+from bridge.audit.flow.model import (
+    ELEMENT,
+    EVERYTHING,
+    INSTANCES,
+    Argument,
+    Cell,
+    Closure,
+    Frame,
+    Obj,
+    Site,
+    Value,
+    Values,
+)
+from bridge.audit.source import ir
+
+PASS_THROUGH = {"or", "and", "+", "|", "unpack", "..."}
+"""Operators whose result is, or holds the same things as, their operands."""
+
+_BASE_BUDGET = 1_000_000
+_BUDGET_PER_STEP = 50
+_MAX_PATH_LENGTH = 10
+_GLOBAL_OBJECTS = {"globalThis", "global"}
+
+
+class Solver(Heap):
+    def __init__(self, modules: list[ir.Module]) -> None:
+        steps = sum(len(function.steps) for module in modules for function in module.functions)
+        super().__init__(_BASE_BUDGET + _BUDGET_PER_STEP * steps)
+        self.sites: list[Site] = []
+        self._library = Library(self)
+        self._modules = {module.path: self._load(module) for module in modules}
+        self._closures: dict[ir.Function, Closure] = {}
+        self._classes: dict[ir.Function, Obj] = {}
+        self._hints: dict[Site, bool] = {}
+        self._settled = False
+        for path, module in self._modules.items():
+            folder = path.parent.parent if path.name == "__init__.py" else path.parent
+            if path.suffix == ".py" and (package := self._modules.get(folder / "__init__.py")):
+                package.cell(path.parent.name if path.name == "__init__.py" else path.stem).values += (
+                    module,
+                )
+
+    def _load(self, module: ir.Module) -> Obj:
+        frame = self.open(Frame(module.functions[0], None))
+        cells = {name: frame.cell(variable) for name, variable in module.variables.items()}
+        return Obj("module", cells=cells, carries_code=True)
+
+    def solve(self) -> None:
+        self._drain()
+        self._run_uncalled()
+        self._trust_annotations()
+        self._run_uncalled()
+        self._settled = True
+        self.sites = [site for frames in self.frames.values() for frame in frames for site in frame.sites]
+
+    def _drain(self) -> None:
+        while self.queue:
+            site = self.queue.popleft()
+            site.queued = False
+            self.values(site.step.expr, site)
+
+    def _run_uncalled(self) -> None:
+        """Entry points, plug-ins and exports have callers that the source does not show."""
+        while uncalled := [each for function, each in self._closures.items() if function not in self.frames]:
+            # Callers tend to follow what they call, so later functions go first.
+            for closure in sorted(uncalled[::-1], key=lambda each: each.function.name != "main"):
+                if closure.function not in self.frames:
+                    self._run_unprompted(closure)
+
+    def _run_unprompted(self, closure: Closure) -> None:
+        site = closure.env.sites[0]
+        receivers: Values = ()
+        if owner := self._classes.get(closure.function):
+            receivers = owner.cell(INSTANCES).values or (self._assume_instance(owner),)
+        for receiver in receivers:
+            if isinstance(receiver, Obj):
+                frame = self.frame_for(closure._replace(receiver=receiver), None)
+                if variable := closure.function.receiver:
+                    self.write(frame.cell(variable), (receiver,), None, site)
+        if not receivers:
+            self.frame_for(closure, None)
+        self._drain()
+
+    def _assume_instance(self, owner: Obj) -> Obj:
+        assert owner.site and owner.made_by
+        return self.construct(owner, [], owner.made_by, owner.site, assumed=True)
+
+    def _trust_annotations(self) -> None:
+        """Where no value was seen to arrive, take any instance of the annotated class."""
+        for site in list(self._hints):
+            if isinstance(hint := site.step.expr, ir.Hint) and not self.values(hint.target, site):
+                self._hints[site] = True
+                self.enqueue(site)
+        self._drain()
+
+    # Expressions
+
+    def values(self, expr: ir.Expr, site: Site) -> Values:
+        """What `expr` can stand for. Until the analysis has settled, this also applies its effects."""
+        match expr:
+            case ir.Name(variable=ir.Variable() as variable):
+                return self.read(site.frame.cell(variable), site)
+            case ir.Const():
+                return ()
+            case ir.Member():
+                return self._member(expr, site)
+            case ir.Call():
+                return site.invocation(expr).result if self._settled else self._call(expr, site)
+            case ir.Assign():
+                self._assign(expr.target, self.values(expr.value, site), expr.value, site)
+            case ir.Op():
+                return self._operation(expr, site)
+            case ir.Collection():
+                return (self._collection(expr, site),)
+            case ir.Name():
+                starred = self.lookup(self._modules[site.path], expr.name, expr, site)
+                return starred if any(not isinstance(each, str) for each in starred) else (expr.name,)
+            case ir.Function():
+                closure = Closure(expr, site.frame)
+                self._closures.setdefault(expr, closure)
+                return (closure,)
+            case ir.Import():
+                if expr.path not in self._modules:
+                    return () if expr.path else (expr.specifier.removeprefix("node:"),)
+                module = self._modules[expr.path]
+                return (module, *self.read(module.cell(ir.EXPORTED), site))
+            case ir.Class():
+                created = self.allocate(Obj("class", site, expr, carries_code=True))
+                for base in expr.bases:
+                    self.put(created, ir.PARENT, self.values(base, site), None, site)
+                return (created,)
+            case ir.Hint():
+                self._hint(expr, site)
+        return ()
+
+    def _operation(self, op: ir.Op, site: Site) -> Values:
+        found = [value for operand in op.operands for value in self.values(operand, site)]
+        if op.operator == "unpack":
+            lists = tuple(value for value in found if isinstance(value, Obj) and value.kind == "list")
+            found += self.elements(lists, site)
+        return unique(found) if op.operator in PASS_THROUGH or op.operator == "super" else ()
+
+    def _collection(self, literal: ir.Collection, site: Site) -> Obj:
+        obj = self.allocate(Obj("record" if literal.keys else "list", site, literal))
+        if self._settled:
+            return obj
+        for item in literal.items:
+            values = self.values(item, site)
+            if isinstance(item, ir.Op) and item.operator == "...":
+                self.put(obj, ir.PARENT, values, None, site)
+                values = self.elements(values, site)
+            self.put(obj, None, values, item, site)
+        for key, value in zip(literal.keys, literal.keyed, strict=True):
+            self.values(key, site)
+            self.put(obj, ir.string(key), self.values(value, site), value, site, key.line)
+        if EVERYTHING in obj.cells and not site.frame.serving:
+            obj.carries_code = any(map(_is_code, obj.cells[EVERYTHING].values))
+        return obj
+
+    def _hint(self, hint: ir.Hint, site: Site) -> None:
+        for kind in (kind for annotation in hint.types for kind in self.values(annotation, site)):
+            if isinstance(kind, str) and sdk.is_runtime(kind):
+                self._assign(hint.target, (f"{kind}()",), None, site)
+            elif isinstance(kind, Obj) and self._hints.setdefault(site, False):
+                self._assign(hint.target, self.read(kind.cell(INSTANCES), site), None, site)
+
+    # Members
+
+    def _member(self, member: ir.Member, site: Site) -> Values:
+        bases = self.values(member.base, site)
+        if member.key:
+            self.values(member.key, site)
+        if member.name is None:
+            return self.any_member(bases, member.base, site) if member.key else self.elements(bases, site)
+        if isinstance(member.base, ir.Op) and member.base.operator == "super":
+            return self._inherited(bases, member, site)
+        return self.member(bases, member.name, member, site)
+
+    def member(self, bases: Values, name: str, expr: ir.Expr, site: Site) -> Values:
+        found: list[Value] = []
+        for base in bases:
+            if isinstance(base, Obj):
+                found += self.lookup(base, name, expr, site)
+            elif isinstance(base, str):
+                found += self._foreign_member(base, name, site)
+            elif name == "prototype":
+                found.append(self.attributes_of(base))
+            else:
+                found += self.read(self.attributes_of(base).cell(name), site)
+        return unique(found)
+
+    def any_member(self, bases: Values, base: ir.Expr, site: Site) -> Values:
+        """The result of a look-up by a computed name: an element or, on `self`, any other method."""
+        found = list(self.elements(bases, site))
+        if ir.last_name(base) not in ("self", "this"):
+            return tuple(found)
+        running = [site.frame]
+        for frame in running:
+            running += {caller.frame: None for caller in frame.callers if caller.frame not in running}
+        dispatching = {frame.function for frame in running}
+        for obj in _objects(bases):
+            for cell in (cell for owner in obj.lineage()[1:] for cell in owner.cells.values()):
+                for method in cell.values if cell.name.isidentifier() else ():
+                    if isinstance(method, Closure) and method.function not in dispatching:
+                        found.append(method._replace(receiver=obj))
+        return unique(found)
+
+    def lookup(self, obj: Obj, name: str, expr: ir.Expr, site: Site, receiver: Obj | None = None) -> Values:
+        found: list[Value] = []
+        for owner in self._owners(obj, site):
+            if isinstance(owner, str):
+                is_module = obj.kind == "module" or not name.isidentifier()
+                found += () if is_module else self._foreign_member(f"{owner}()", name, site)
+                continue
+            cell = owner.cell(name)
+            for value in self.read(cell, site):
+                found += self._bind(value, owner, receiver or obj, expr, site)
+            if owner.is_container and isinstance(expr, ir.Member) and expr.key:
+                found += self.read(owner.cell(ELEMENT), site)
+            if owner.kind == "class" and cell.stores:
+                break
+        return tuple(found)
+
+    def _owners(self, obj: Obj, site: Site) -> list[Obj | str]:
+        owners: list[Obj | str] = [obj]
+        for owner in owners:
+            if isinstance(owner, Obj) and (ir.PARENT in owner.cells or owner.kind == "module"):
+                parents = self.read(owner.cell(ir.PARENT), site)
+                owners += [each for each in parents if not isinstance(each, Closure) and each not in owners]
+        return owners
+
+    def _bind(self, value: Value, owner: Obj, receiver: Obj, expr: ir.Expr, site: Site) -> Values:
+        """A method as `receiver` has it: bound, or for a property, its result."""
+        if not isinstance(value, Closure) or value.receiver or not value.function.receiver:
+            return (value,)
+        function = value.function
+        if function.role == "classmethod":
+            receiver = next((each for each in receiver.lineage() if each.kind == "class"), receiver)
+        elif owner.kind == "module" or (function.module.is_python and receiver.kind != "instance"):
+            return (value,)
+        bound = value._replace(receiver=receiver)
+        return self.invoke(bound, [], expr, site) if function.role == "getter" else (bound,)
+
+    def _inherited(self, parents: Values, member: ir.Member, site: Site) -> Values:
+        name = ir.CONSTRUCTOR if member.name == "__init__" else member.name or ""
+        frame = site.frame
+        while not frame.function.receiver and frame.env:
+            frame = frame.env
+        variable = frame.function.receiver
+        return unique(
+            value
+            for receiver in _objects(self.read(frame.cell(variable), site) if variable else ())
+            for parent in _objects(parents)
+            for value in self.lookup(parent, name, member, site, receiver)
+        )
+
+    def _foreign_member(self, path: str, name: str, site: Site) -> Values:
+        if name in ("default", ir.EXPORTED):
+            return (path,)
+        if path in _GLOBAL_OBJECTS:
+            return self.read(self.attributes_of("global").cell(name), site) or (name,)
+        if not sdk.is_sdk(path):
+            return (f"{path}.{name}",) if path.count(".") < 2 and "(" not in path else ()
+        if name == sdk.LIFESPAN:
+            return self.read(self.attributes_of(sdk.LIFESPAN).cell(ELEMENT), site)
+        assigned = self.read(self.attributes_of(path).cell(name), site)
+        return (*assigned, f"{path}.{name}") if path.count(".") < _MAX_PATH_LENGTH else assigned
+
+    def holders(self, bases: Values) -> Iterator[Obj]:
+        """The objects that take a member assigned to one of `bases`."""
+        for base in bases:
+            if isinstance(base, Obj):
+                yield base
+            elif isinstance(base, Closure) or sdk.is_sdk(base):
+                yield self.attributes_of(base)
+            elif base in _GLOBAL_OBJECTS:
+                yield self.attributes_of("global")
+
+    def _assign(self, target: ir.Expr, values: Values, expr: ir.Expr | None, site: Site) -> None:
+        if isinstance(target, ir.Name) and target.variable:
+            self.write(site.frame.cell(target.variable), values, expr, site, target.line)
+        if not isinstance(target, ir.Member):
+            return
+        if target.key:
+            self.values(target.key, site)
+        for obj in self.holders(self.values(target.base, site)):
+            self.put(obj, target.name, values, expr, site, target.line)
+            if obj.kind == "class" and isinstance(expr, ir.Function):
+                self._classes[expr] = obj
+            elif obj.kind == "module" and target.name == ir.EXPORTED:
+                self.put(
+                    obj, ir.PARENT, tuple(each for each in _objects(values) if each.is_container), None, site
+                )
+            elif obj.kind == "instance" and target.name:
+                self._run_special(obj, ir.SETTER + target.name, [Argument(values, expr)], target, site)
+
+    # Calls
+
+    def _call(self, call: ir.Call, site: Site) -> Values:
+        arguments = [Argument(self.values(arg, site), arg) for arg in call.args]
+        arguments += [Argument(self.values(arg, site), arg, name) for name, arg in call.keywords.items()]
+        callees = self.values(call.callee, site)
+        results = [value for callee in callees for value in self.apply(callee, arguments, call, site)]
+        if all(isinstance(callee, str) for callee in callees):
+            results += self._library.call(call, arguments, site)
+        invocation = site.invocation(call)
+        invocation.result = unique(results)
+        return invocation.result
+
+    def apply(self, callee: Value, arguments: list[Argument], call: ir.Call, site: Site) -> Values:
+        if isinstance(callee, str):
+            site.invocation(call).foreign[callee] = None
+            return (f"{callee}()",) if sdk.is_runtime(callee) and callee.count("(") < 4 else ()
+        if isinstance(callee, Closure) and call.new:
+            instance = self.allocate(Obj("instance", site, call))
+            self.put(instance, ir.PARENT, (self.attributes_of(callee),), None, site)
+            return (instance, *self.invoke(callee._replace(receiver=instance), arguments, call, site))
+        if isinstance(callee, Closure):
+            return self.invoke(callee, arguments, call, site)
+        if callee.kind == "class":
+            return (self.construct(callee, arguments, call, site),)
+        return (
+            self._run_special(callee, "__call__", arguments, call, site) if callee.kind == "instance" else ()
+        )
+
+    def construct(
+        self, kind: Obj, arguments: list[Argument], expr: ir.Expr, site: Site, *, assumed: bool = False
+    ) -> Obj:
+        instance = self.allocate(Obj("instance", site, expr, parent=kind), kind)
+        given_code = any(_is_code(value) for argument in arguments for value in argument.values)
+        instance.carries_code |= not site.frame.serving and (given_code or not kind.cell(INSTANCES).values)
+        self.put(instance, ir.PARENT, (kind,), None, site)
+        for owner in _objects(tuple(self._owners(kind, site))):
+            if not assumed:
+                self.write(owner.cell(INSTANCES), (instance,), None, site)
+            for initializer in self.read(owner.cell(ir.FIELDS), site):
+                if isinstance(initializer, Closure):
+                    self.invoke(initializer._replace(receiver=instance), arguments, expr, site)
+        self._run_special(instance, ir.CONSTRUCTOR, arguments, expr, site)
+        for hook in ("__post_init__", "__aenter__", "__enter__"):
+            self._run_special(instance, hook, [], expr, site)
+        return instance
+
+    def _run_special(
+        self, obj: Obj, name: str, arguments: list[Argument], expr: ir.Expr, site: Site
+    ) -> Values:
+        if not any(name in owner.cells and owner.cells[name].stores for owner in obj.lineage()):
+            return ()
+        methods = [each for each in self.lookup(obj, name, expr, site) if isinstance(each, Closure)]
+        return unique(value for method in methods for value in self.invoke(method, arguments, expr, site))
+
+    def invoke(
+        self,
+        closure: Closure,
+        arguments: list[Argument],
+        expr: ir.Expr,
+        site: Site,
+        *,
+        callback: bool = False,
+        serving: bool = False,
+    ) -> Values:
+        code = tuple(value for argument in arguments for value in argument.values if _is_code(value))
+        function, frame = closure.function, self.frame_for(closure, site, code, serving=serving)
+        invocation = site.invocation(expr)
+        (invocation.callbacks if callback else invocation.targets)[frame] = closure
+        frame.callers[site] = None
+        params = function.params
+        if function.receiver and closure.receiver:
+            self.write(frame.cell(function.receiver), (closure.receiver,), _receiver_of(expr, closure), site)
+        elif function.receiver and function.module.is_python:
+            params = [function.receiver, *params]
+        for position, argument in enumerate(arguments):
+            for cell in _parameters(frame, params, position, argument):
+                self.write(cell, argument.values, argument.expr, site)
+        return self.read(frame.cell(function.result), site)
+
+
+def _parameters(frame: Frame, params: list[ir.Variable], position: int, argument: Argument) -> list[Cell]:
+    """Where an argument lands. A rest parameter stands for its elements, so spreading it is the identity."""
+    rest = [frame.function.rest] if frame.function.rest else []
+    if argument.keyword:
+        landing = [param for param in params if param.name == argument.keyword]
+    elif isinstance(argument.expr, ir.Op) and argument.expr.operator == "...":
+        landing = params[position:] + rest
+    else:
+        landing = params[position : position + 1]
+    return [frame.cell(param) for param in landing or rest]
+
+
+def _receiver_of(expr: ir.Expr, closure: Closure) -> ir.Expr | None:
+    """The expression for `self`. A constructor has none: its object is new."""
+    if closure.function.name in ("__init__", "constructor", ir.FIELDS):
+        return None
+    member = expr.callee if isinstance(expr, ir.Call) else expr
+    return member.base if isinstance(member, ir.Member) else None
+
+
+def _is_code(value: Value) -> bool:
+    return value.is_container and value.carries_code if isinstance(value, Obj) else isinstance(value, Closure)
+
+
+def _objects(values: Values) -> Iterator[Obj]:
+    return (value for value in values if isinstance(value, Obj))
