@@ -136,12 +136,15 @@ class Code:
 
     def add_argument(self, text: str) -> None:
         """Append to this list of arguments or parameters, on a line of its own if the others have one."""
-        if not self.parts:
-            self.module.replace(self.start + 1, self.start + 1, text)
-        elif self[-1].is_first_on_line:
-            self[-1].wrap(after=f",\n{self[-1].indent}{text}")
+        last, module = self[-1], self.module
+        if not last:
+            module.replace(self.start + 1, self.start + 1, text)
+        elif not last.is_first_on_line:
+            last.wrap(after=f", {text}")
+        elif re.fullmatch(rb",\s*(#.*)?", module.source[last.end : module.line_end(last.end)]):
+            last.add_lines_after(f"{text},")
         else:
-            self[-1].wrap(after=f", {text}")
+            last.wrap(after=f",\n{last.indent}{text}")
 
     @property
     def is_first_on_line(self) -> bool:

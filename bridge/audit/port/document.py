@@ -12,7 +12,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from bridge.audit.source.files import read_text
+from bridge.audit.source.files import Unreadable, read_text
 
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
@@ -27,11 +27,14 @@ class Document:
     """Edits are ranges of `source`, which is UTF-8. All that lies outside them is written back as it was."""
 
     def __init__(self, path: Path) -> None:
-        read_text(path)  # Refuses what is huge, binary or wrongly encoded, and says why.
+        read_text(path)  # Refuses what is huge or binary, and says why.
         self.path = path
         self.before = path.read_bytes()
-        self._encoding, _ = tokenize.detect_encoding(iter(self.before.splitlines(keepends=True)).__next__)
-        self._utf8 = self.before.decode(self._encoding).encode()
+        try:
+            self._encoding, _ = tokenize.detect_encoding(iter(self.before.splitlines(keepends=True)).__next__)
+            self._utf8 = self.before.decode(self._encoding).encode()
+        except (SyntaxError, UnicodeError) as error:
+            raise Unreadable("not in UTF-8") from error
         self.source = _without_lone_returns(self._utf8)
         self._newline = match[0] if (match := _LINE_BREAK.search(self._utf8)) else b"\n"
         self._edits: list[Edit] = []

@@ -15,7 +15,7 @@ class Insertion:
         self._last_import = last_import
         self._module = module = last_import.module
         self._names = {
-            sdk.renamed(binding.dotted): module.new_names.get(clause, binding.local)
+            _identity(sdk.renamed(binding.dotted)): module.new_names.get(clause, binding.local)
             for clause, binding in module.imports.items()
             if clause.parent.parent in (last_import.parent, module.root)
             and clause.start < last_import.end
@@ -29,13 +29,14 @@ class Insertion:
     def name(self, dotted: str) -> str:
         """How to spell `dotted` here. Imports it if need be."""
         package, _, member = dotted.rpartition(".")
-        if dotted in self._names:
-            return self._names[dotted]
+        if _identity(dotted) in self._names:
+            return self._names[_identity(dotted)]
         if package in self._names:
             return f"{self._names[package]}.{member}"
         # An import that comes later, or in a function, may already use the name for the same thing.
         meanings = {b.dotted for b in self._module.imports.values() if b.local == member}
-        local = self._names[dotted] = member if meanings == {dotted} else self._module.claim(member)
+        local = member if meanings == {dotted} else self._module.claim(member)
+        self._names[_identity(dotted)] = local
         self._imports.setdefault(package, []).append(member if local == member else f"{member} as {local}")
         return local
 
@@ -50,6 +51,11 @@ class Insertion:
         needs_gap = self._definitions and not re.match(rb".*\n\s*\n\s*\n", rest)
         if lines := "\n\n\n".join(["\n".join(imports), *self._definitions]):
             self._last_import.add_lines_after(lines.removeprefix("\n") + ("\n" if needs_gap else ""))
+
+
+def _identity(dotted: str) -> str:
+    """The same for every path by which the SDK exports a class."""
+    return f"mcp:{name}" if (name := sdk.short_name(dotted)) else dotted
 
 
 def _conventional_order(statement: str) -> tuple[bool, bool, str]:

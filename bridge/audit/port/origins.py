@@ -17,9 +17,8 @@ from bridge.audit.source.imports import Binding, Resolver
 Origin = str | Code | None
 """A dotted library name; a class, function or module of the project; or unknown."""
 
-_COMPREHENSIONS = ("list_comprehension", "set_comprehension", "dictionary_comprehension")
-_SCOPES = ("module", "class_definition", "function_definition", "lambda", "generator_expression")
-_SCOPES_AND_COMPREHENSIONS = (*_SCOPES, *_COMPREHENSIONS)
+_SCOPES = {"module", "class_definition", "function_definition", "lambda", "generator_expression"}
+_SCOPES |= {"list_comprehension", "set_comprehension", "dictionary_comprehension"}
 _TRANSPARENT = {"await", "parenthesized_expression", "list", "list_splat", "subscript", "type"}
 _TRANSPARENT |= {"list_comprehension", "generator_expression"}
 _PATTERNS = ("pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern", "as_pattern_target")
@@ -216,7 +215,7 @@ def leftmost(code: Code) -> Code:
 
 
 def scope_of(code: Code) -> Code:
-    return code.inside(*_SCOPES_AND_COMPREHENSIONS)
+    return code.inside(*_SCOPES)
 
 
 def _first(origins: Iterable[Origin]) -> Origin:

@@ -62,6 +62,7 @@ _REMOVED_MEMBERS = {
         "register with `add_tool`, and call a tool as the function that it is"
     ),
     r"(Server|.*\.request_context|RequestContext)\.experimental": "drop the experimental task API",
+    r"Server\.progress_notification": "remove the handler, as 2026-07-28 clients report no progress",
     r"Context\.client_id": "take the client from `get_access_token()`",
     r"FastMCP\.settings\.mount_path": "mount the app with Starlette's `Mount`",
     r"FastMCP\.settings\.model_\w+": "read the settings one by one",
@@ -71,6 +72,12 @@ _REMOVED_MEMBERS = {
     ),
     rf"{_UNIONS}\.(root|model_\w+)|\w*Params\.Meta": "use the concrete message class",
 }
+
+_SERVER_MEMBER = re.compile(
+    r"(add|call|create|get|list|read|remove|run|set|(un)?subscribe|_handle)_\w+|\w+_(app|handlers|manager)"
+    r"|completion|experimental|progress_notification|prompt|request_context|resource|run|settings|tool"
+    r"|__init__|_mcp_server|_tool_cache"
+)
 
 SERVER_PARAMETERS = {
     "FastMCP": ["name", "instructions", "website_url", "icons", "auth_server_provider", "token_verifier"],
@@ -153,6 +160,8 @@ def is_session(short_name: str) -> bool:
 
 def holds_user_data(dotted: str, member: str) -> bool:
     """Whether this member of an SDK object is the application's own value."""
+    if short_name(dotted) in SERVER_PARAMETERS:
+        return not _SERVER_MEMBER.fullmatch(member)
     return dotted.startswith("mcp.") and member in ("lifespan_context", "request", "arguments", "data")
 
 
@@ -162,7 +171,8 @@ def short_name(dotted: str) -> str:
     if not match:
         return ""
     module, name, members = match.groups()
-    is_namesake = ".fastmcp." in module and name not in ("FastMCP", "Context", "Icon")
+    is_high_level = re.search(r"\.(fastmcp|mcpserver)\.", module)
+    is_namesake = is_high_level and name not in ("FastMCP", "Context", "Icon")
     short = f"fastmcp.{name}{members}" if is_namesake else name + members
     return re.sub(r"^FastMCP\.get_context\b", "Context", re.sub(r"^Context\.fastmcp\b", "FastMCP", short))
 

@@ -93,6 +93,8 @@ async def test_fastmcp_server(tmp_path):
     calls = [
         ("store", {"label": "figs"}),
         ("store", {"label": ""}),
+        ("inventory", {"above": 0}),
+        ("inventory", {"above": 1}),
         ("refuse", {}),
         ("describe", {}),
         ("discard", {"label": "figs"}),

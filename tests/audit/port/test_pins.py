@@ -47,6 +47,8 @@ SERVER = "from mcp import McpError\nimport httpx\n"
             "[metadata]\nkeywords =\n  mcp\n[options]\npython_requires = >=3.11\ninstall_requires =\n"
             "  mcp>=2.4.1,<3\n  httpx\n",
         ),
+        (".python-version", "3.10.4\n", "3.11\n"),
+        (".python-version", "3.13\n", "3.13\n"),
         (
             "script.py",
             '# /// script\n# requires-python = ">=3.10"\n#\n# dependencies = ["mcp<2"]\n# ///\n',
@@ -69,10 +71,10 @@ def test_raises_the_pin(port, name, before, after):
             {"pyproject.toml": "[project]\nrequires-python = '==3.10.*'\ndependencies = ['mcp']"},
             "allow Python 3.11",
         ),
+        ({"requirements.txt": "mcp  # café".encode("latin-1")}, "not in UTF-8"),
         ({"pyproject.toml": "[project"}, "repair it"),
-        ({"requirements.txt": "mcp", "Dockerfile": "FROM python:3.10-slim"}, "newer Python"),
+        ({"requirements.txt": "mcp", "Dockerfile": "FROM python:3.10-slim"}, "newer image"),
         ({"Dockerfile": "RUN pip install 'mcp[cli]>=1.2,<2'"}, "move the pin"),
-        ({"requirements.txt": "mcp", ".python-version": "3.10\n"}, "newer Python"),
     ],
 )
 def test_conflicts_block_the_port(port, files, advice):

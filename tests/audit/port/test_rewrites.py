@@ -67,6 +67,7 @@ def test_rewrites(port, before, after):
         "from other import FastMCP, McpError\nFastMCP('a', 'b')\nMcpError(data)",
         "# FastMCP, McpError\ntext = 'uses FastMCP'",
         "class File:\n  def __init__(self): self.mimeType = 1\nFile().mimeType",
+        "def f(app: mcp.server.Server): return app.user.model_dump(), app.drive.put(mimeType=1)",
         "import drive\ndrive.get().mimeType",
         "def f(tool: dict): return tool['inputSchema']",
     ],
@@ -157,7 +158,7 @@ class Sure: ...
 @mcp.tool()
 async def remove(
     name: str,
-    ctx: Context,
+    ctx: Context,  # injected
 ):
     "Remove."
     reply = await ctx.elicit(message=f"Remove {name}?", schema=Sure)  # ask first
@@ -172,7 +173,7 @@ async def ask_remove(name):
 @mcp.tool()
 async def remove(
     name: str,
-    ctx: Context,
+    ctx: Context,  # injected
     reply: Annotated[ElicitationResult[Sure], Resolve(ask_remove)],
 ):
     "Remove."
@@ -216,4 +217,4 @@ def test_adds_no_undefined_or_unused_name(port):
         ".",
     ]
     faults = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    assert [fault for fault in faults if ".py:" in fault and "ServerSession" not in fault] == []
+    assert [fault for fault in faults if ".py:" in fault] == []

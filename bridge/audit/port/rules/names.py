@@ -3,7 +3,7 @@
 import re
 
 from bridge.audit.port import sdk
-from bridge.audit.port.code import Code, Module
+from bridge.audit.port.code import NOTHING, Code, Module
 from bridge.audit.port.origins import is_sdk
 from bridge.audit.port.project import Project
 from bridge.audit.source.imports import Binding
@@ -23,8 +23,8 @@ def port(project: Project) -> None:
         # A logger's name, or what `mock.patch` and `import_module` look up.
         if re.fullmatch(r"mcp(\.\w+)+", content.text) and sdk.renamed(content.text) != content.text:
             content.replace(sdk.renamed(content.text))
-    for generic in project.every("generic_type", "subscript"):
-        _drop_type_parameter(project, generic)
+    arguments = (_drop_type_parameter(project, g) for g in project.every("generic_type", "subscript"))
+    _drop_unused_imports(project, {name for argument in arguments for name in argument.walk("identifier")})
 
 
 def _port_import(project: Project, clause: Code, binding: Binding) -> None:
@@ -86,13 +86,12 @@ def _port_reference(project: Project, code: Code, dotted: str) -> None:
         _respell(code["attribute"], sdk.renamed(whole or dotted).split(".")[dotted.count(".")])
 
 
-def _drop_type_parameter(project: Project, generic: Code) -> None:
-    if generic[0].kind not in ("identifier", "attribute"):
-        return
+def _drop_type_parameter(project: Project, generic: Code) -> Code:
+    """Returns the type argument that was dropped, if any."""
     position = _DROPPED_PARAMETER.get(sdk.short_name(project.origins.imported(generic[0])))
     arguments = generic[1].parts if generic.kind == "generic_type" else generic.parts[1:]
     if position is None or len(arguments) <= position:
-        return
+        return NOTHING
     if len(arguments) == 1:
         start, end = generic[0].end, generic.end
     elif position == 0:
@@ -101,6 +100,17 @@ def _drop_type_parameter(project: Project, generic: Code) -> None:
         start, end = arguments[0].end, arguments[1].end
     generic.module.take(start, end)
     generic.module.replace(start, end, "")
+    return arguments[position]
+
+
+def _drop_unused_imports(project: Project, dropped: set[Code]) -> None:
+    """Delete `from mcp.server.session import ServerSession` once `Context[ServerSession]` is gone."""
+    for clause in {project.origins.binder(name) for name in dropped} - {NOTHING}:
+        statement, module = clause.parent, clause.module
+        line = module.source[module.line_start(clause.start) : module.line_end(clause.end)]
+        is_whole_line = line == b"from mcp.server.session import ServerSession" and statement.start
+        if is_whole_line and dropped >= {*module.variables[clause.text]}:
+            module.replace(module.line_end(module.line_start(statement.start - 1)), statement.end, "")
 
 
 def _respell(code: Code, text: str) -> None:

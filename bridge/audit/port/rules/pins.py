@@ -27,22 +27,29 @@ _Table = MutableMapping[str, Any]
 def port(project: Project) -> None:
     requirements = Requirements(project)
     modules = {module.path: module for module in project.modules}
-    manifests = [path for path in project.inventory.manifests if path.suffix in (".toml", ".txt", ".cfg")]
-    for path in [*modules, *manifests]:
+    folders = sorted({path.parent for path in project.inventory.manifests} | {project.root})
+    interpreters = [path for folder in folders for path in folder.glob(".python-version")]
+    editors = {".toml": _in_pyproject, ".txt": _in_lines, ".cfg": _in_lines, "": _in_python_version}
+    for path in sorted({*modules, *project.inventory.manifests, *interpreters}):
         try:
             if module := modules.get(path):
                 _in_script_metadata(requirements, module)
                 _in_setup_call(requirements, module, project)
-            else:
+            elif edit := editors.get(path.suffix):
                 project.manifests.append(document := Document(path))
-                (_in_pyproject if path.suffix == ".toml" else _in_lines)(requirements, document)
+                edit(requirements, document)
         except (Unreadable, TOMLKitError) as error:
             project.block_file(path, f"its dependencies cannot be read: {error}", "repair it")
     if not requirements.pinned_in:
         needs = " ".join([f"'mcp{sdk.VERSIONS}'", *requirements.needed])
         project.notes.append(f"No pin was found to raise. Install {needs} on Python {sdk.PYTHON} or later.")
-    for folder in sorted({path.parent for path in project.inventory.manifests} | {project.root}):
+    for folder in folders:
         _check_environment(project, folder)
+
+
+def _in_python_version(_: Requirements, document: Document) -> None:
+    if (version := re.match(rb"3\.\d+(\.\d+)?", document.source)) and is_too_old(version[0].decode()):
+        document.replace(*version.span(), sdk.PYTHON)
 
 
 def _in_lines(requirements: Requirements, document: Document) -> None:
@@ -139,9 +146,9 @@ def _check_environment(project: Project, folder: Path) -> None:
     for path in *hashed, *(folder / lock for lock in _LOCKS):
         if path.is_file():
             project.notes.append(f"Generate {path.relative_to(project.root)} again.")
-    for path in *folder.glob(".python-version"), *folder.glob("Dockerfile*"):
-        if any(map(is_too_old, re.findall(r"(?im)^(?:FROM .*python:?|)(3\.\d+)", _text(path)))):
-            project.block_file(path, f"SDK 2.x needs Python {sdk.PYTHON} or later", "move to a newer Python")
+    for path in folder.glob("Dockerfile*"):
+        if any(map(is_too_old, re.findall(r"(?im)^FROM .*python:?(3\.\d+)", _text(path)))):
+            project.block_file(path, f"SDK 2.x needs Python {sdk.PYTHON} or later", "move to a newer image")
         if re.search(r"(?<![\w-])mcp(\[.*?\])?([=~]=1|[^\s]*<=?[12])", _text(path)):
             project.block_file(path, "this installs SDK 1.x", "move the pin into a requirements file")
 

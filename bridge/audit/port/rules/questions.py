@@ -8,6 +8,7 @@ import re
 
 from bridge.audit.port import sdk
 from bridge.audit.port.code import NOTHING, Code
+from bridge.audit.port.origins import leftmost
 from bridge.audit.port.project import Project
 
 _MCPSERVER = "mcp.server.mcpserver"
@@ -49,25 +50,44 @@ def _hindrance(project: Project, call: Code) -> str | None:
     """What to change so that the question can move out of the tool, or None if it can."""
     tool = call.inside("function_definition")
     assignment = call.parent.parent if call.parent.kind == "await" else NOTHING
-    statements = [statement for statement in tool["body"].parts if not _is_docstring(statement)]
-    answer = assignment["left"]
+    statement, answer = assignment.parent, assignment["left"]
     if [project.origins.sdk(decorator) for decorator in tool.decorators] != ["FastMCP.tool"]:
         return "ask in the tool itself, and give that no decorator but `@tool()`"
-    if assignment.parent is not statements[0] or answer.kind != "identifier" or len(statements) == 1:
-        return "make `answer = await ...` the tool's first statement, outside any `if` or `try`"
-    if not statements[0].is_alone or answer.text in tool.parameters:
+    if (
+        statement not in tool["body"].parts[:-1]
+        or answer.kind != "identifier"
+        or not _only_prepares(statement)
+    ):
+        return "make `answer = await ...` the tool's first step, outside any `if` or `try`"
+    if not _prelude(statement)[0].is_alone or not statement.is_alone or answer.text in tool.parameters:
         return "give the statement its own line, and the answer its own variable"
     if _is_called_directly(project, tool) or not _has_plain_signature(project, tool):
         return "use this function only as a tool, at the top level, with `Context` and plain parameters"
-    if call.keywords.keys() & _NOT_IN_RESOLVERS or not _is_repeatable(project, call["arguments"], tool):
+    parts = [call["arguments"], *(step[0]["right"] for step in _prelude(statement)[:-1])]
+    if call.keywords.keys() & _NOT_IN_RESOLVERS or not all(_is_repeatable(project, p, tool) for p in parts):
         return "build the question from constants and the tool's arguments alone"
+    if project.origins.binder(leftmost(_schema(call))).inside("function_definition") is tool:
+        return "name the schema's class in the call"
     if any(field["type"].text.lower().startswith("list[str]") for field in _schema_fields(project, call)):
         return "list the choices of each `list[str]` field, as `list[Literal[...]]`"
     return None
 
 
-def _is_docstring(statement: Code) -> bool:
-    return statement.kind == "expression_statement" and statement[0].string is not None
+def _prelude(question: Code) -> list[Code]:
+    """The tool's statements after its docstring, up to and including the question."""
+    body = question.parent.parts
+    has_docstring = body[0].kind == "expression_statement" and body[0][0].kind == "string"
+    return body[has_docstring : body.index(question) + 1]
+
+
+def _only_prepares(question: Code) -> bool:
+    """Whether all that comes before the question sets variables that nothing after it reads."""
+    tool = question.inside("function_definition")
+    kept = {*tool.parameters, *(code.text for code in tool.walk("identifier") if code.start > question.end)}
+    targets = [
+        step[0]["left"] if step[0].kind == "assignment" else NOTHING for step in _prelude(question)[:-1]
+    ]
+    return all(target.kind == "identifier" and target.text not in kept for target in targets)
 
 
 def _is_called_directly(project: Project, tool: Code) -> bool:
@@ -102,7 +122,7 @@ def _context_class(project: Project, tool: Code) -> Code:
 
 
 def _is_repeatable(project: Project, question: Code, tool: Code) -> bool:
-    for code in question.walk("call", "identifier", "await", "named_expression", "lambda"):
+    for code in question.walk("call", "identifier", "await", "named_expression", "lambda", "assignment"):
         if code.kind == "call":
             callee = code["function"]
             is_pure = callee.text in _PURE_BUILTINS or callee["object"].kind == "string"
@@ -118,7 +138,7 @@ def _is_read(identifier: Code) -> bool:
 
 
 def _is_fixed(project: Project, variable: Code, tool: Code) -> bool:
-    """Whether a variable is the same when the call is sent again: an argument, a class or a constant."""
+    """Whether a variable is the same when the call is sent again: not state, a clock or the context."""
     if parameter := tool.parameters.get(variable.text):
         is_generated = any(k[0].text == "default_factory" for k in parameter.walk("keyword_argument"))
         return not is_generated and project.origins.sdk(variable) != "Context"
@@ -126,7 +146,7 @@ def _is_fixed(project: Project, variable: Code, tool: Code) -> bool:
     if len(binders) != 1:
         return not binders and variable.text in _PURE_BUILTINS
     if binders[0].parent.kind == "assignment":
-        return binders[0].parent["right"].is_literal
+        return binders[0].inside("function_definition") is tool or binders[0].parent["right"].is_literal
     origin = project.origins.of(variable)
     is_class = isinstance(origin, Code) and origin.kind == "class_definition"
     return is_class or project.origins.imported(variable).startswith("mcp")
@@ -150,19 +170,23 @@ def _move_to_resolver(project: Project, call: Code, marker: str, answer_type: st
     if call["function"][-1].text == "elicit":
         answer_type += f"[{_schema(call).text}]"
     resolver = module.claim(f"ask_{tool['name'].text}")
-    read = {code.text for code in call["arguments"].walk("identifier") if _is_read(code)}
+    prelude = _prelude(statement)
+    read = {code.text for step in prelude for code in step.walk("identifier") if _is_read(code)}
     # The SDK validates against the tool's signature, and matches a resolver's parameters by name.
-    parameters = ", ".join(name for name in tool.parameters if name in read)
-    head = module.reindent(f"async def {resolver}({parameters}):\n    return {marker}", tool.indent)
+    parameters = [
+        name for name in tool.parameters if name in read and name != leftmost(call["function"]).text
+    ]
+    body = f"{module.take(prelude[0].start, statement.start)}return {marker}{call['arguments'].take()}"
     start = _start_with_comments(tool.parent)
-    module.replace(start, start, f"{head}{call['arguments'].take()}\n\n\n")
+    signature = f"{tool.indent}async def {resolver}({', '.join(parameters)}):"
+    module.replace(start, start, f"{signature}\n{statement.indent}{body}\n\n\n")
 
     annotated, resolve = insertion.name("typing.Annotated"), insertion.name(f"{_MCPSERVER}.Resolve")
     annotation = f"{annotated}[{answer_type}, {resolve}({resolver})]"
     kinds = {parameter.kind for parameter in tool["parameters"].parts}
     needs_star = kinds & {"default_parameter", "typed_default_parameter"} and "keyword_separator" not in kinds
     tool["parameters"].add_argument(f"{'*, ' if needs_star else ''}{answer}: {annotation}")
-    _remove(statement)
+    _remove(prelude[0], statement)
 
 
 def _start_with_comments(definition: Code) -> int:
@@ -173,8 +197,8 @@ def _start_with_comments(definition: Code) -> int:
     return start
 
 
-def _remove(statement: Code) -> None:
-    """Delete a statement up to the next thing in the file, which may be its own comment."""
-    statement.take()
-    rest = statement.module.source[statement.end :]
-    statement.module.replace(statement.start, statement.end + len(rest) - len(rest.lstrip()), "")
+def _remove(first: Code, last: Code) -> None:
+    """Delete statements up to the next thing in the file, which may be the last one's comment."""
+    module = last.module
+    module.take(first.start, last.end)
+    module.replace(first.start, len(module.source) - len(module.source[last.end :].lstrip()), "")

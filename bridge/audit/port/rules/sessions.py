@@ -3,8 +3,9 @@
 from bridge.audit.port import sdk
 from bridge.audit.port.code import Code
 from bridge.audit.port.project import Project
+from bridge.audit.port.rules.settings import transport
 
-_BY_IDENTITY = {"id", "hash", "getattr", "hasattr", "setattr", "ref", "str", "repr"}
+_BY_IDENTITY = {"id", "hash", "setattr", "ref", "str", "repr"}
 _BY_IDENTITY |= {"add", "append", "discard", "get", "pop", "remove", "setdefault"}
 _MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"}
 _USE_A_HANDLE = "key this state by a handle that the client passes to each tool"
@@ -49,8 +50,12 @@ def _is_assigned(code: Code) -> bool:
 
 
 def _serves_streamable_http(project: Project) -> bool:
-    return any(content.text == "streamable-http" for content in project.every("string_content")) or any(
-        "streamable_http" in name or "StreamableHTTP" in name for _, name in project.sdk_calls
+    """Whether it does or, as the transport is chosen at run time, may."""
+    return any(
+        "streamable_http" in name
+        or name == "StreamableHTTPSessionManager"
+        or (name == "FastMCP.run" and transport(call) not in ("stdio", "sse"))
+        for call, name in project.sdk_calls
     )
 
 

@@ -19,7 +19,7 @@ def move_to_run(project: Project) -> bool:
     runs = [call for call, name in calls if name == "FastMCP.run"]
     if len(constructors) != 1 or len(runs) != 1 or _may_start_elsewhere(project, runs[0]):
         return False
-    accepted = sdk.RUN_SETTINGS.get(_transport(runs[0]) or "", set())
+    accepted = sdk.RUN_SETTINGS.get(transport(runs[0]) or "", set())
     arguments = constructors[0]["arguments"]
     is_plain = all(keyword["name"].text in accepted and keyword["value"].is_literal for keyword in moved)
     if not is_plain or arguments[0] in moved or "#" in arguments.text:
@@ -46,9 +46,10 @@ def _has_splat(call: Code) -> bool:
     return any(argument.kind == "dictionary_splat" for argument in call["arguments"].parts)
 
 
-def _transport(run: Code) -> str | None:
+def transport(run: Code) -> str | None:
+    """The transport that a call of `run` names, or None if it is not a constant."""
     first = run["arguments"][0]
-    return (first["value"] if first.kind == "keyword_argument" else first).string
+    return (first["value"] or first).string if first else "stdio"
 
 
 def _may_start_elsewhere(project: Project, run: Code) -> bool:
@@ -56,5 +57,5 @@ def _may_start_elsewhere(project: Project, run: Code) -> bool:
         call for call in project.every("call") if call is not run and call["function"][-1].text == "run"
     )
     return bool(project.attribute_names & _STARTERS) or any(
-        "transport" in call.keywords or _transport(call) in sdk.RUN_SETTINGS for call in others
+        "transport" in call.keywords or transport(call) in sdk.RUN_SETTINGS for call in others
     )

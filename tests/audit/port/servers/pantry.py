@@ -35,6 +35,12 @@ def store(label: str) -> int:
 
 
 @mcp.tool()
+def inventory(above: int) -> list[dict | str]:
+    jars = [{"label": label} for (label,) in shelf.execute("select * from jars where rowid > ?", [above])]
+    return [*jars, '{"as":"written"}'] if jars else []
+
+
+@mcp.tool()
 def refuse() -> str:
     raise McpError(ErrorData(code=INVALID_PARAMS, message="not today"))
 
@@ -61,10 +67,9 @@ async def discard(label: str, ctx: Context, reason: str = "old") -> str:
 
 @mcp.tool()
 async def suggest(dish: str, ctx: Context) -> str:
-    question = await ctx.session.create_message(
-        [SamplingMessage(role="user", content=TextContent(type="text", text=dish))], max_tokens=5
-    )
-    return f"{question.content.text} {question.stopReason}"
+    message = SamplingMessage(role="user", content=TextContent(type="text", text=dish))
+    reply = await ctx.session.create_message([message], max_tokens=5)
+    return f"{reply.content.text} {reply.stopReason}"
 
 
 @mcp.tool()
@@ -74,14 +79,14 @@ async def cupboards(ctx: Context) -> str:
 
 
 @mcp.resource("notes://{day}")
-def notes(day: str) -> str:
+def notes(day: str) -> dict:
     if day != "monday":
         raise LookupError("nothing that day")
-    return f"{shelf.execute('select count(*) from jars').fetchone()[0]} jars from {hours()}"
+    return {"jars": shelf.execute("select count(*) from jars").fetchone()[0], "from": hours()}
 
 
 @mcp.prompt()
-def greet(name: str) -> str:
+def greet(name: str, ctx: Context[ServerSession, None]) -> str:
     return f"Hello {name}, we open at {hours()}"
 
 
