@@ -1,0 +1,1 @@
+"""Evidence for a migration: what a server speaks, what is really used, and whether its successor matches."""
