@@ -55,9 +55,7 @@ class Roots:
         self._known, self._learnt = answer, monotonic()
 
     def carried_by_a_call(self) -> bool:
-        running = [
-            call for call in self._session.calls if not (call.parked or call.abandoned or call.on_errand)
-        ]
+        running = [call for call in self._session.calls if not (call.parked or call.abandoned or call.errand)]
         # A list cannot ask, and waiting for a call to do so deadlocks some servers.
         return (
             self.relayed

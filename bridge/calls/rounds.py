@@ -26,16 +26,6 @@ def weight(outcome: Outcome) -> int:
     return _ENTRY_OVERHEAD + sum(map(len, parts.values()))
 
 
-def stamped(call: Call) -> Outcome:
-    outcome = call.outcome
-    assert outcome is not None
-    if isinstance(outcome, RpcError):
-        return outcome
-    return call.session.stamp(
-        {**outcome, **results.UNCACHED} if call.request.method == "resources/read" else outcome
-    )
-
-
 @dataclass(slots=True)
 class Parked:
     call: Call
@@ -70,8 +60,8 @@ class Rounds:
 
     def conclude(self, call: Call, mirrored: tuple[Mirror, ...]) -> Outcome:
         """What the first request of a call is told, once the call has woken it."""
-        if not call.questions and call.outcome is not None:
-            return stamped(call)
+        if (verdict := call.verdict()) is not None:
+            return verdict
         identity = call.request.caller.identity
         if self.by_identity[identity] >= self._settings.max_parked:
             refusal = overloaded(
@@ -102,8 +92,8 @@ class Rounds:
                 raise
             if parked.round == ticket.round:  # else a copy of this retry was woken first
                 return self._tell(ticket, parked)
-            if ticket not in self._told and parked.call.outcome is not None:
-                return stamped(parked.call)
+            if ticket not in self._told and (verdict := parked.call.verdict()) is not None:
+                return verdict
         if (told := self._told.get(ticket)) is None:
             raise invalid_state(
                 "that round is over, and its outcome is no longer kept. The call was not run again"
@@ -111,12 +101,12 @@ class Rounds:
         return told
 
     def _tell(self, ticket: Ticket, parked: Parked) -> Outcome:
-        if ticket.call not in self._parked or (parked.call.outcome is not None and not parked.call.questions):
-            outcome = stamped(parked.call)
+        outcome = parked.call.verdict()
+        if outcome is None:
+            outcome = self._next_round(ticket.call)
+        else:
             parked.round += 1
             self._drop(ticket.call)
-        else:
-            outcome = self._next_round(ticket.call)
         if weight(outcome) <= KEPT_BYTES:
             self._told[ticket] = outcome
         return outcome
@@ -130,7 +120,7 @@ class Rounds:
             Ticket(serial, parked.round), call.request, time.time() + self._settings.input_timeout
         )
         return call.session.stamp(
-            fields(inputRequests=call.show() or None, requestState=state), results.INPUT_REQUIRED
+            fields(inputRequests=call.questions.show() or None, requestState=state), results.INPUT_REQUIRED
         )
 
     def _expire_later(self, serial: int, parked: Parked) -> None:

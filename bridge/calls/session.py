@@ -231,5 +231,6 @@ class Session(Occupant):
         if question := self._open_questions.pop(id, None):
             self.matcher.withdraw(question, monotonic())
             for call in self.calls:
-                call.withdraw(question)
+                if call.asking:
+                    call.questions.withdraw(question)
             self.settle()

@@ -31,23 +31,39 @@ def _now() -> str:
 class TaskCall(Call):
     """A call that asks for a task, then for its result. Some servers send a task's questions only then."""
 
-    def __init__(self, session: Session, request: Request) -> None:
+    def __init__(self, session: Session, request: Request, tasks: "Tasks") -> None:
         super().__init__(session, request)
+        self._tasks = tasks
+        self._receipt: Fields | None = None
         self.legacy_id: str | None = None
-        self.detached = False  # its caller has the task's id, and waits no longer
         self.on_change: Callable[[], None] = lambda: None
         self._status: Fields = {}
         self._created = self._updated = _now()
-        self._cancelled = False
+        self._cancelled = self._asked_why = False
 
     def _params(self) -> Fields:
         return {**super()._params(), "task": raw({})}
 
     def replied(self, reply: Message | Failure) -> None:
-        task = None if self.legacy_id or isinstance(reply, Failure) else read(reply.result, "task", Fields)
-        if not task or not (legacy_id := read(task, "taskId", str)):
+        result = None if isinstance(reply, Failure) else reply.result
+        task = None if self.legacy_id else read(result, "task", Fields)
+        if task and (legacy_id := read(task, "taskId", str)):
+            self._follow(legacy_id, task)
+        elif self.legacy_id and result is not None and "content" not in result:
+            self._ended_empty(result)
+        else:
             super().replied(reply)
+
+    def _ended_empty(self, result: Fields) -> None:
+        """The Python SDK gives a failed task an empty result, and the reason in its status alone."""
+        if not self._asked_why:
+            self._asked_why = True
+            self._send("tasks/get", fields(taskId=self.legacy_id))
             return
+        self._status = result
+        self.finish(RpcError(INTERNAL_ERROR, read(result, "statusMessage", str) or "The task gave no result"))
+
+    def _follow(self, legacy_id: str, task: Fields) -> None:
         self.legacy_id, self._status = legacy_id, task
         self._acted()
         self.session.tasks[legacy_id] = self
@@ -57,8 +73,16 @@ class TaskCall(Call):
         if self._cancel_sent:
             self._tell_cancelled()
         elif TASKS in self.request.client.capabilities.kinds and not (self.abandoned or self.parked):
-            self.detached = True
+            self._receipt = self._tasks.adopt(self)
             self._wake()
+
+    @property
+    def detached(self) -> bool:
+        """Its caller has been given the task's id, and waits no longer."""
+        return self._receipt is not None
+
+    def verdict(self) -> Outcome | None:
+        return self._receipt or super().verdict()
 
     def update(self, status: Fields) -> None:
         shown = ("status", "statusMessage", "ttl", "pollInterval")
@@ -69,7 +93,7 @@ class TaskCall(Call):
 
     async def refresh(self) -> None:
         """Status notifications are optional, so a poll asks."""
-        if not self.ended:
+        if self.outcome is None:
             with move_on_after(STATUS_WAIT), suppress(Failure):
                 if status := (
                     await self.session.connection.call("tasks/get", fields(taskId=self.legacy_id))
@@ -77,21 +101,21 @@ class TaskCall(Call):
                     self.update(status)
 
     def deliver(self, answers: dict[str, Fields]) -> None:
-        self.answer(answers)
-        self._settle_answered()
+        self.questions.accept(answers)
+        self.questions.deliver()
         self._changed()
 
     def stop(self) -> None:
-        if not self.ended:
+        """As for any call, questions are refused first: the Python SDK dies of the other order."""
+        if self.outcome is None:
             self._cancelled = True
-            self._tell_cancelled()
-            self._dismiss(list(self.questions), "The task was cancelled")
-            self.finish(RpcError(INTERNAL_ERROR, "The task was cancelled"))
+            self.fail(RpcError(INTERNAL_ERROR, "The task was cancelled"))
+            self._changed()
 
     def finish(self, outcome: Outcome) -> None:
         self.session.tasks.pop(self.legacy_id or "", None)
         if self.detached:
-            self._dismiss(list(self.questions), "The task has ended")
+            self.questions.dismiss("The task has ended")
         super().finish(outcome)
         self._changed()
 
@@ -99,11 +123,11 @@ class TaskCall(Call):
         if not self.detached:
             super().tell(message)
 
-    def _questioned(self) -> None:
+    def _has_new_question(self) -> None:
         if self.detached:
             self._changed()
         else:
-            super()._questioned()
+            super()._has_new_question()
 
     def _park(self) -> None:
         if not self.detached:
@@ -126,8 +150,8 @@ class TaskCall(Call):
     def describe(self, id: str, *, in_detail: bool = True) -> Fields:
         outcome, detail = self.outcome, {}
         if outcome is None:
-            status = "input_required" if self.questions else "working"
-            detail = fields(inputRequests=self.show()) if self.questions and in_detail else {}
+            status = "input_required" if self.asking else "working"
+            detail = fields(inputRequests=self.questions.show()) if self.asking and in_detail else {}
         elif self._cancelled or read(self._status, "status", str) == "cancelled":
             status = "cancelled"
         elif isinstance(outcome, RpcError):
@@ -178,7 +202,6 @@ class Tasks:
                 asyncio.get_running_loop().call_later(call.keep, self._drop, owner, id)
 
         call.on_change = changed
-        changed()
         return call.session.stamp(call.describe(id, in_detail=False), results.TASK)
 
     def _drop(self, owner: tuple[str, str], id: str) -> None:

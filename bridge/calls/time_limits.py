@@ -17,10 +17,6 @@ class TimeLimits:
         self._since = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    @classmethod
-    def of(cls, settings: ServerSettings, fail: Callable[[RpcError], None]) -> "TimeLimits | None":
-        return cls(settings, fail) if settings.call_timeout or settings.silence_timeout else None
-
     def run(self) -> None:
         self.pause()
         self._since = monotonic()

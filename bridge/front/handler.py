@@ -126,13 +126,11 @@ class Handler:
         )
         if as_task and session.runs_tasks:
             self.tasks.make_room(request.caller)
-            call: Call = TaskCall(session, request)
+            call: Call = TaskCall(session, request, self.tasks)
         else:
             call = Call(session, request)
         call.start()
         await call.wait()
-        if isinstance(call, TaskCall) and call.detached:
-            return self.tasks.adopt(call)
         return self.rounds.conclude(call, traits.mirrored)
 
     async def _list(self, session: Session, request: Request) -> Outcome:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from adapters.connection import Hello
 
 TASKS = "io.modelcontextprotocol/tasks"
+QUESTION_KINDS = frozenset({"elicitation.form", "elicitation.url", "sampling", "sampling.tools", "roots"})
 Tree = dict[str, Any]
 
 
@@ -35,6 +37,10 @@ class Capabilities:
 
     declared: Tree = field(compare=False)
     kinds: frozenset[str]
+
+    @cached_property
+    def answerable(self) -> frozenset[str]:
+        return self.kinds & QUESTION_KINDS
 
     @classmethod
     def of(cls, declared: Tree) -> "Capabilities":

@@ -14,7 +14,6 @@ from bridge.protocol.results import RELATED_TASK
 ELICITATION, SAMPLING, ROOTS = "elicitation/create", "sampling/createMessage", "roots/list"
 # In a question's `_meta`: the calls that may have asked it.
 ASKED_BY = "mcp-bridge/askedByOneOf"
-ANSWERING = frozenset({"elicitation.form", "elicitation.url", "sampling", "roots"})
 NAMES_SHOWN = 8
 
 
