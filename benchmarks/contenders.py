@@ -51,8 +51,8 @@ class Contender:
         """The command and environment of its HTTP front."""
         raise NotImplementedError
 
-    async def serve(self, stage, target):
-        port = free_port()
+    async def serve(self, stage, target, port=None):
+        port = port or free_port()
         command, env = self.serving(port, target)
         return await stage.listening(command, port, env)
 
@@ -136,6 +136,7 @@ def _sign_in(http, user):
 
 FASTMCP = [FastMcp("connected"), FastMcp("legacy")]
 STDIO_PEERS = [McpProxy(), *FASTMCP, McpStdio()]
+PEER_NAMES = {peer.name for peer in STDIO_PEERS}
 
 
 async def idle_at(stage, path):

@@ -38,7 +38,7 @@ class Adds(NamedTuple):
     limit: float
 
     def met(self, figure):
-        return figure.own - figure.others[figure.best] <= self.limit
+        return figure.excess <= self.limit
 
     def describe(self, unit):
         return f"adds at most {self.limit:g} {unit}"
@@ -68,6 +68,10 @@ class Figure:
     @property
     def best(self):
         return next(iter(self.others), None)
+
+    @property
+    def excess(self):
+        return self.own - self.others[self.best]
 
     @property
     def _more_is_better(self):

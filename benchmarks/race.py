@@ -1,6 +1,7 @@
 """Timing. Contenders take turns within one run, and the median of each one's turns counts."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -49,8 +50,12 @@ async def turn(entry, seconds):
 
     cpu_seconds = entry.program.cpu_seconds if entry.program else float
     cpu, started = cpu_seconds(), perf_counter()
-    async with asyncio.timeout(seconds + OVERTIME):
-        count = sum(await together(map(repeat, entry.actions)))
+    gc.disable()  # the load generator's own pauses are no contender's
+    try:
+        async with asyncio.timeout(seconds + OVERTIME):
+            count = sum(await together(map(repeat, entry.actions)))
+    finally:
+        gc.enable()
     return count / (perf_counter() - started), (cpu_seconds() - cpu) / count
 
 

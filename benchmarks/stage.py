@@ -1,9 +1,10 @@
 """The processes and connections of one measurement, which all end with it."""
 
 import os
+import resource
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,13 @@ from tests.support.processes import eventually, listens
 from tests.support.programs import ROOT
 
 MB = 1e6
+
+
+def raise_descriptor_limit():
+    """For this process and the servers that it starts: each parked HTTP call holds a connection."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 16384), hard))
 
 
 class Program(psutil.Popen):
@@ -41,7 +49,7 @@ class Program(psutil.Popen):
         self.wait()
 
 
-class Stage(ExitStack):
+class Stage(AsyncExitStack):
     def __init__(self):
         super().__init__()
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="mcp-bridge-")))

@@ -1,9 +1,15 @@
 """Figures as a Markdown table, which reads well in a terminal and can be pasted into the docs."""
 
-from benchmarks.figures import number
+from benchmarks.figures import Adds, number
 
 HEAD = "| Row | Measure | mcp-bridge | CPU a call | Against | Ratio | Target |\n|---|---|--:|--:|---|--:|---|"
 _VERDICTS = {True: "met", False: "**missed**", None: "no peer ran"}
+
+
+def _standing(figure):
+    if isinstance(figure.target, Adds):
+        return f"{figure.excess:+.0f} {figure.unit}"
+    return f"{number(figure.ratio)}x" if figure.ratio else ""
 
 
 def line(row, figure):
@@ -16,7 +22,7 @@ def line(row, figure):
         f"{number(figure.own)} {figure.unit}",
         f"{number(figure.cpu * 1e6)} µs" if figure.cpu else "",
         "; ".join(others),
-        f"{number(figure.ratio)}x" if figure.ratio else "",
+        _standing(figure),
         f"{target.describe(figure.unit)}: {_VERDICTS[target.met(figure)]}" if target else "",
     ]
     return f"| {' | '.join(cells)} |"

@@ -15,11 +15,11 @@ class WrongReply(Exception):
 
 
 class Response(asyncio.Protocol):
-    """One HTTP connection, and its latest response. `on_piece` is told of each piece of a body."""
+    """One HTTP connection, and its latest response. `on_message` is told of each message of a stream."""
 
     def __init__(self):
         self._parser = httptools.HttpResponseParser(self)
-        self.complete = self.on_piece = None
+        self.complete = self.on_message = None
 
     def connection_made(self, transport):
         self.transport = transport
@@ -32,7 +32,7 @@ class Response(asyncio.Protocol):
             self.complete.set_exception(WrongReply("the connection closed before the response was complete"))
 
     def start(self, request):
-        self.status, self.headers, self.body = None, {}, []
+        self.status, self.headers, self.body, self.messages = None, {}, [], []
         self.complete = asyncio.get_running_loop().create_future()
         self.transport.write(request)
         return self.complete
@@ -42,23 +42,25 @@ class Response(asyncio.Protocol):
 
     def on_headers_complete(self):
         self.status = self._parser.get_status_code()
+        self._events = Lines() if b"event-stream" in self.headers.get(b"content-type", b"") else None
 
     def on_body(self, piece):
-        self.body.append(piece)
-        if self.on_piece:
-            self.on_piece(piece)
+        if not self._events:
+            self.body.append(piece)
+            return
+        for line in self._events.feed(piece):
+            if line.startswith(b"data:") and line[7:]:  # an event with no data only marks a position
+                self.messages.append(decode(line[5:]))
+                if self.on_message:
+                    self.on_message(self.messages[-1])
 
     def on_message_complete(self):
+        if self.body and b"json" in self.headers.get(b"content-type", b""):
+            self.messages.append(decode(b"".join(self.body)))
         if not self._parser.should_keep_alive():
             self.transport.close()
         if not self.complete.done():
             self.complete.set_result(None)
-
-    def messages(self):
-        body = b"".join(self.body)
-        if not self.headers.get(b"content-type", b"").startswith(b"text/event-stream"):
-            return [decode(body)] if body else []
-        return [decode(line[5:]) for line in body.split(b"\n") if line.startswith(b"data:") and line[7:]]
 
 
 class HttpWire:
@@ -77,12 +79,13 @@ class HttpWire:
             loop = asyncio.get_running_loop()
             _, self.response = await loop.create_connection(Response, self._url.hostname, self._url.port)
 
+    def request(self, message, headers):
+        body = encode(message)
+        return b"%b%bcontent-length: %d\r\n\r\n%b" % (self._head, headers, len(body), body)
+
     def post(self, message, headers):
         """The future of the response's end. The wire must be connected."""
-        body = encode(message)
-        return self.response.start(
-            b"%b%bcontent-length: %d\r\n\r\n%b" % (self._head, headers, len(body), body)
-        )
+        return self.response.start(self.request(message, headers))
 
     async def exchange(self, message, headers):
         """The reply, or None for a notification."""
@@ -90,7 +93,7 @@ class HttpWire:
         await self.post(message, headers)
         if self.response.status not in (200, 202):
             raise WrongReply(f"HTTP {self.response.status}: {b''.join(self.response.body)[:200]}")
-        return next(reversed(self.response.messages()), None)
+        return next(reversed(self.response.messages), None)
 
     def close(self):
         if self.response:

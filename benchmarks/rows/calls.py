@@ -61,12 +61,12 @@ async def first_reply(race):
     server = sdk_server("py-1.30.0")
 
     async def wrapped():
-        with Stage() as stage:
+        async with Stage() as stage:
             _, wire = await Bridge().wrap(stage, server)
             await Caller(wire).echo()
 
     async def direct():
-        with Stage() as stage:
+        async with Stage() as stage:
             _, wire = await stage.piped(server)
             await (await OldCaller(wire).initialize()).echo()
 

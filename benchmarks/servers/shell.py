@@ -26,6 +26,9 @@ class Request:
     def reply(self, result):
         self.write({"jsonrpc": "2.0", "id": self.id, "result": result}, last=True)
 
+    def refuse(self, code, text):
+        self.write({"jsonrpc": "2.0", "id": self.id, "error": {"code": code, "message": text}}, last=True)
+
     def say(self, text):
         self.reply({"content": [{"type": "text", "text": text}]})
 
@@ -84,8 +87,7 @@ class Session:
         elif method == "ping":
             request.reply({})
         else:
-            error = {"code": -32601, "message": "Method not found"}
-            request.write({"jsonrpc": "2.0", "id": request.id, "error": error}, last=True)
+            request.refuse(-32601, "Method not found")
 
 
 async def _serve_stdio(new_session):
