@@ -52,6 +52,12 @@ def tool(*body):
             + "app.run('streamable-http')",
             "make it a global",
         ),
+        (
+            "class Cart:\n  def put(self, item): self.last = item\n"
+            + tool("ctx.request_context.lifespan_context.put(name)")
+            + "app.run(chosen)",
+            "make it a global",
+        ),
         (tool("spawn(ctx.session.send_tool_list_changed())"), "statement of its own"),
         (tool("await ctx.session.send_resource_updated(next(uris))"), "URI in a variable"),
         ("async def tell(peer): await peer.send_tool_list_changed()", "through `ctx.session`"),

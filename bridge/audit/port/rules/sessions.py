@@ -22,11 +22,20 @@ def check(project: Project) -> None:
         is_read = string.fills("subscript", 1) or _callee(string) == "get"
         if is_read and content.text.lower() == "mcp-session-id":
             project.block(string, "2026-07-28 clients send no session id", _USE_A_HANDLE)
-    if _serves_streamable_http(project):
-        for attribute in project.every("attribute"):
-            if attribute[-1].text == "lifespan_context" and (change := _change_to(attribute)):
-                problem = "over Streamable HTTP, SDK 2.x shares one lifespan among all clients"
-                project.block(change, problem, f"{_USE_A_HANDLE}, or make it a global if it is meant for all")
+    if "lifespan_context" in project.attribute_names and _serves_streamable_http(project):
+        _check_lifespan(project)
+
+
+def _check_lifespan(project: Project) -> None:
+    selves = (code for module in project.modules for code in module.variables.get("self", ()))
+    own_mutators = {
+        code.inside("function_definition")["name"].text for code in selves if _change_to(code, _MUTATORS)
+    }
+    mutators = _MUTATORS | own_mutators
+    for attribute in project.every("attribute"):
+        if attribute[-1].text == "lifespan_context" and (change := _change_to(attribute, mutators)):
+            problem = "over Streamable HTTP, SDK 2.x shares one lifespan among all clients"
+            project.block(change, problem, f"{_USE_A_HANDLE}, or make it a global if it is meant for all")
 
 
 def _is_used_for_identity(code: Code) -> bool:
@@ -59,17 +68,19 @@ def _serves_streamable_http(project: Project) -> bool:
     )
 
 
-def _change_to(value: Code) -> Code | None:
+def _change_to(value: Code, mutators: set[str]) -> Code | None:
     """Where `value`, or a part of it, is assigned to or mutated: directly or through a local variable."""
     reached = [value]
     for code in reached:
         start = code
         while code.fills("attribute", 0) or code.fills("subscript", 0):
             code = code.parent
-        if code is not start and (_is_assigned(code) or (code.call and code[-1].text in _MUTATORS)):
+        if code is not start and (_is_assigned(code) or (code.call and code[-1].text in mutators)):
             return code
         if code.fills("assignment", "right"):
             name = code.parent["left"].text
             uses = code.inside("function_definition").walk("identifier")
-            reached += [use for use in uses if use.text == name and use.start > code.end]
+            reached += [
+                use for use in uses if use.text == name and use.start > code.end and use not in reached
+            ]
     return None
