@@ -10,6 +10,9 @@ from bridge.audit.flow.model import Closure, Frame, Invocation, Obj, Site
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
 
+SERVICES = {"tools/call", "resources/read", "prompts/get"}
+
+_GENERIC_METHODS = {"handler", "handle", "execute", "run", "call", "fn", "func", "callback", "cb", "run_tool"}
 _HOOKS = {
     "oninitialized": "notifications/initialized",
     "on_initialize": "initialize",
@@ -53,9 +56,11 @@ class HandlerSearch:
             *dict.fromkeys(each for found in self._branches.values() for each in found),
             *self._tables(),
         ]
-        if any(handler.method == "tools/call" for handler in [*handlers, *by_hand]):
-            handlers += by_hand
-        return handlers
+        methods = {handler.method for handler in by_hand}
+        if methods >= {"tools/call", "tools/list", "initialize"} or (methods & SERVICES and not handlers):
+            return handlers + by_hand
+        # Beside an SDK, a look at the method is only a gate or a log line.
+        return handlers + [handler for handler in by_hand if handlers and handler.method == "initialize"]
 
     def _registered(self, call: ir.Call, invocation: Invocation, site: Site) -> Iterator[Handler]:
         if invocation.targets or not all(sdk.is_sdk(path) for path in invocation.foreign):
@@ -206,16 +211,12 @@ class HandlerSearch:
         return names
 
 
-_GENERIC_METHODS = {"handler", "handle", "execute", "run", "call", "fn", "func", "callback", "cb", "run_tool"}
-
-
 def equalities(guard: ir.Guard) -> Iterator[tuple[ir.Expr, ir.Expr]]:
     """Each (subject, option) where the guard lets steps run because the subject equals the option."""
     pending = [(guard.test, guard.holds)]
     while pending:
         test, holds = pending.pop()
         if isinstance(test, ir.Call) and holds and ir.last_name(test) in ("includes", "has") and test.args:
-            assert isinstance(test.callee, ir.Member | ir.Name | ir.Call)
             yield test.args[0], test.callee.base if isinstance(test.callee, ir.Member) else test.callee
         if not isinstance(test, ir.Op):
             continue

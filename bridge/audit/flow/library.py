@@ -51,7 +51,6 @@ _INSPECTORS = {
     "wraps",
 }
 _SCHEDULERS = {"setTimeout", "setInterval", "setImmediate", "Promise", "to_thread", "run_sync", "map"}
-_CONTEXT_NAMES = {"ctx", "context", "extra", "_ctx", "_extra"}
 
 
 class Library:
@@ -91,7 +90,9 @@ class Library:
         for argument in arguments:
             for closure in self._handlers_in(argument.values, site):
                 params = closure.function.params
-                context = [Argument((sdk.CONTEXT,), None, p.name) for p in params if p.name in _CONTEXT_NAMES]
+                context = [
+                    Argument((sdk.CONTEXT,), None, p.name) for p in params if p.name in sdk.CONTEXT_NAMES
+                ]
                 if len(params) > 1 and not closure.function.module.is_python:
                     context.append(Argument((sdk.CONTEXT,), None, params[-1].name))
                 results = solver.invoke(

@@ -15,7 +15,6 @@ ANY_REQUEST = 1
 
 _TOOL_NAME = re.compile(r"<?_?(name|\w*tool(_?(name|id))?)>?", re.I)
 _TOOL_NAME_HOLDER = re.compile("params|req|call|tool", re.I)
-_CONSTRUCTORS = {"__init__", "constructor", ir.FIELDS, "__post_init__", "__enter__", "__aenter__"}
 
 
 class Reach:
@@ -91,7 +90,7 @@ class Reach:
             names = (
                 [*map(self._search.name_of, invocation.targets.values())] if reach & self._dispatcher else []
             )
-            is_table = len(set(names)) > 1 and all(names) and _CONSTRUCTORS.isdisjoint(names)
+            is_table = len(set(names)) > 1 and all(names) and ir.CONSTRUCTORS.isdisjoint(names)
             for position, frame in enumerate(invocation.targets):
                 self._enter(
                     [frame], reach & ~self._dispatcher | self._tool(names[position]) if is_table else reach

@@ -6,6 +6,7 @@ from functools import cache
 LIFESPAN = "lifespan_context"
 CONTEXT = "mcp.Context()"
 """The path given to a handler's context parameter when no annotation names it."""
+CONTEXT_NAMES = {"ctx", "context", "extra", "_ctx", "_extra"}
 
 # `Server` is what is left of the import in a bundle whose libraries were cut out.
 _PACKAGE = re.compile(r"@modelcontextprotocol/|[\w@/-]*mcp|Server\b", re.I)

@@ -70,7 +70,8 @@ class Solver(Heap):
         """Entry points, plug-ins and exports have callers that the source does not show."""
         while uncalled := [each for function, each in self._closures.items() if function not in self.frames]:
             # Callers tend to follow what they call, so later functions go first.
-            for closure in sorted(uncalled[::-1], key=lambda each: each.function.name != "main"):
+            uncalled.sort(key=lambda each: each.function.name == "main")
+            for closure in reversed(uncalled):
                 if closure.function not in self.frames:
                     self._run_unprompted(closure)
 
@@ -396,7 +397,7 @@ def _parameters(frame: Frame, params: list[ir.Variable], position: int, argument
 
 def _receiver_of(expr: ir.Expr, closure: Closure) -> ir.Expr | None:
     """The expression for `self`. A constructor has none: its object is new."""
-    if closure.function.name in ("__init__", "constructor", ir.FIELDS):
+    if closure.function.name in ir.CONSTRUCTORS:
         return None
     member = expr.callee if isinstance(expr, ir.Call) else expr
     return member.base if isinstance(member, ir.Member) else None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import decode_source
+from os.path import relpath
 from pathlib import Path
 from typing import Literal
 
@@ -58,6 +59,12 @@ class Inventory:
 
 def language_of(path: Path) -> Language | None:
     return LANGUAGES.get(path.suffix.lower())
+
+
+def shown(path: Path) -> str:
+    """The path as output gives it: relative to the working directory, with forward slashes."""
+    here = Path.cwd()
+    return Path(relpath(path, here) if path.drive == here.drive else path).as_posix()
 
 
 def read_text(path: Path) -> str:

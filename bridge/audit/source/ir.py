@@ -18,6 +18,8 @@ PARENT = "<parent>"
 EXPORTED = "<exported>"
 SETTER = "<set>"
 
+CONSTRUCTORS = {"__init__", "__post_init__", "constructor", FIELDS}
+
 
 @dataclass(slots=True, eq=False)
 class Variable:
@@ -160,6 +162,7 @@ class Function(Expr):
     size: int = 0
     """The number of steps, with those of nested functions."""
     makes_closures: bool = False
+    is_async: bool = False
     result: Variable = field(init=False)
 
     def __post_init__(self) -> None:

@@ -20,6 +20,7 @@ class JavaScriptLowering(ScriptModules):
         "nothing": "null undefined regex interface_declaration type_alias_declaration ambient_declaration "
         "function_signature type_arguments type_annotation",
         "true": "false",
+        "fragment": "string_fragment escape_sequence",
         "identifier": "this shorthand_property_identifier",
         "inner": "parenthesized_expression await_expression as_expression satisfies_expression "
         "non_null_expression computed_property_name template_substitution yield_expression decorator",
@@ -39,8 +40,9 @@ class JavaScriptLowering(ScriptModules):
     # Names and literals
 
     def on_string(self, node: Node) -> ir.Expr:
-        holes = [self.lower(part) for part in node.named_children if part.type == "template_substitution"]
-        return ir.Op(line(node), "text", holes) if holes else ir.Const(line(node), text(node)[1:-1])
+        if any(part.type == "template_substitution" for part in node.named_children):
+            return ir.Op(line(node), "text", [self.lower(part) for part in node.named_children])
+        return ir.Const(line(node), text(node)[1:-1])
 
     def on_super(self, node: Node) -> ir.Expr:
         return ir.Op(line(node), "super", [self.use(ir.PARENT, line(node))])

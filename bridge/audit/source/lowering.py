@@ -215,6 +215,9 @@ class Lowering:
     def on_nothing(self, node: Node) -> ir.Expr:
         return ir.Const(line(node))
 
+    def on_fragment(self, node: Node) -> ir.Expr:
+        return ir.Const(line(node), text(node))
+
     def on_true(self, node: Node) -> ir.Expr:
         return ir.Const(line(node), node.type == "true")
 

@@ -83,6 +83,7 @@ def load(root: Path, progress: Progress) -> Project:
             project.skipped.append(Skipped(path, str(error)))
         except RecursionError:
             project.skipped.append(Skipped(path, "nested too deeply"))
+    progress(len(queue), len(queue))
     return project
 
 

@@ -12,7 +12,7 @@ from bridge.audit.source.syntax import line, parts, text
 
 _UNPACKING = {"pattern_list", "tuple_pattern", "list_pattern", "tuple", "list", "as_pattern_target"}
 _TYPE_WRAPPERS = {"Optional", "Union", "Annotated", "Final", "ClassVar"}
-_MEMOIZERS = {"cache", "lru_cache", "cached_property"}
+_MEMOIZERS = {"cache", "lru_cache"}
 
 
 class PythonLowering(Lowering):
@@ -21,7 +21,8 @@ class PythonLowering(Lowering):
         "nothing": "none ellipsis pass_statement future_import_statement type_alias_statement",
         "true": "false",
         "number": "integer float",
-        "inner": "parenthesized_expression await type case_pattern",
+        "inner": "parenthesized_expression await type case_pattern interpolation",
+        "fragment": "string_content",
         "block": "try_statement except_clause finally_clause else_clause with_statement with_clause ERROR",
         "spread": "list_splat dictionary_splat",
         "list": "tuple set expression_list",
@@ -37,8 +38,8 @@ class PythonLowering(Lowering):
     def on_string(self, node: Node) -> ir.Expr:
         if node.named_child_count == 3 and (content := node.named_children[1]).type == "string_content":
             return ir.Const(line(node), text(content))
-        holes = [self.on_inner(part) for part in node.named_children if part.type == "interpolation"]
-        return ir.Op(line(node), "text", holes) if holes else ir.Const(line(node), "")
+        pieces = [self.lower(part) for part in node.named_children[1:-1]]
+        return ir.Op(line(node), "text", pieces) if pieces else ir.Const(line(node), "")
 
     def on_attribute(self, node: Node) -> ir.Expr:
         name = node.child_by_field_name("attribute") or node
@@ -228,6 +229,7 @@ class PythonLowering(Lowering):
 
     def _function(self, node: Node, decorators: list[ir.Expr], owner: ir.Expr | None = None) -> ir.Function:
         function = self.new_function(text(node.child_by_field_name("name")), line(node))
+        function.is_async = node.children[0].type == "async"
         marks = set(map(ir.last_name, decorators))
         with self.inside(function):
             self._parameters(node)
@@ -238,12 +240,12 @@ class PythonLowering(Lowering):
             function.role = "getter"
         elif "classmethod" in marks or function.name == "__new__":
             function.role = "classmethod"
-        if marks & _MEMOIZERS:
+        if marks & _MEMOIZERS and not function.params:
             self._memoize(function)
         return function
 
     def _memoize(self, function: ir.Function) -> None:
-        """Results pass through a hidden global, as they do through the decorator's table."""
+        """A cached function of no arguments is a singleton: its result passes through a hidden global."""
         memo = ir.Name(function.line, function.name, ir.Variable(function.name, self.module.functions[0]))
         for step in function.steps:
             if isinstance(step.expr, ir.Assign) and step.expr.how == "return":

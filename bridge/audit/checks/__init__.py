@@ -1,0 +1,1 @@
+"""The rules. Each module turns what the analysis knows of a server into findings."""

@@ -1,0 +1,177 @@
+"""An analysed server, indexed for the questions that the rules ask."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from bridge.audit.flow import constants, sdk
+from bridge.audit.flow.handlers import SERVICES, Handler
+from bridge.audit.flow.model import Frame, Site
+from bridge.audit.flow.reach import Reach
+from bridge.audit.flow.solver import Solver
+from bridge.audit.report import Finding
+from bridge.audit.source import ir
+from bridge.audit.source.project import Project
+from bridge.audit.state.influence import sdk_paths
+from bridge.audit.state.variables import StateSearch
+
+CURRENT_VERSION = "2026-07-28"
+MODERN_ENTRY_POINTS = ("createMcpHandler", "serveStdio")
+
+_COMPARISONS = {"==", "!=", "in", "not in"}
+
+
+class Use(NamedTuple):
+    """An expression in its step, with the expressions around it, innermost first."""
+
+    expr: ir.Expr
+    site: Site
+    around: tuple[ir.Expr, ...] = ()
+
+    @property
+    def is_compared(self) -> bool:
+        return any(isinstance(outer, ir.Op) and outer.operator in _COMPARISONS for outer in self.around[:2])
+
+    def finding(self, rule: str, symbol: str, message: str) -> Finding:
+        return Finding.of(rule, self.site.path, self.expr.line, symbol, message)
+
+
+class CallUse(NamedTuple):
+    call: ir.Call
+    site: Site
+
+    def finding(self, rule: str, message: str) -> Finding:
+        return Finding.of(rule, self.site.path, self.call.line, ir.last_name(self.call), message)
+
+
+class Server:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.solver = Solver(list(project.modules.values()))
+        self.solver.solve()
+        self.reach = Reach(self.solver)
+        self.state = StateSearch(self.solver, self.reach)
+        self.variables = self.state.run()
+        self.literals: dict[str | float, list[Use]] = defaultdict(list)
+        """Strings and numbers by value. A docstring is not among them."""
+        self._members: dict[str, list[Use]] = defaultdict(list)
+        self._calls: dict[str, list[CallUse]] = defaultdict(list)
+        self.keywords: dict[str, list[CallUse]] = defaultdict(list)
+        self.imports: list[Use] = []
+        for frames in self.solver.frames.values():
+            for site in max(frames, key=lambda frame: frame.reach).sites:
+                self._index(site.step.expr, site, ())
+        for site in self.solver.sites:
+            for call, invocation in site.invocations.items():
+                if isinstance(call, ir.Call) and not invocation.targets:
+                    for name in {*map(sdk.leaf, invocation.foreign)} or {ir.last_name(call)}:
+                        self._calls[name].append(CallUse(call, site))
+
+    def _index(self, expr: ir.Expr, site: Site, around: tuple[ir.Expr, ...]) -> None:
+        if isinstance(expr, ir.Const):
+            if expr.value and expr.value is not True:
+                self.literals[expr.value].append(Use(expr, site, around))
+        elif isinstance(expr, ir.Import):
+            self.imports.append(Use(expr, site, around))
+        elif not isinstance(expr, ir.Name):
+            if isinstance(expr, ir.Member) and expr.name:
+                self._members[expr.name].append(Use(expr, site, around))
+            elif isinstance(expr, ir.Call):
+                for keyword in expr.keywords:
+                    self.keywords[keyword].append(CallUse(expr, site))
+            inner = (expr, *around[:4])
+            for child in expr.children():
+                self._index(child, site, inner)
+
+    def calls(self, *names: str) -> list[CallUse]:
+        """Calls of these functions or methods, where they are not the server's own."""
+        return [use for name in names for use in self._calls.get(name, ())]
+
+    def sdk_calls(self, *names: str) -> list[CallUse]:
+        """Those of them that go to the server side of an SDK."""
+        return [use for use in self.calls(*names) if self.sdk_paths(use.call.callee, use.site)]
+
+    def likely_sdk_calls(self, *names: str) -> list[CallUse]:
+        """Also those whose receiver was lost track of, but is called what SDK objects are called."""
+        return [
+            use
+            for use in self.calls(*names)
+            if self.sdk_paths(callee := use.call.callee, use.site)
+            or (
+                isinstance(callee, ir.Member)
+                and not self.solver.values(callee.base, use.site)
+                and ir.last_name(callee.base).lower().endswith(("server", "session", "ctx", "context", "mcp"))
+            )
+        ]
+
+    def members(self, *names: str) -> list[Use]:
+        return [use for name in names for use in self._members.get(name, ())]
+
+    def sdk_paths(self, expr: ir.Expr, site: Site) -> list[str]:
+        return sdk_paths(self.solver, expr, site)
+
+    def strings(self, expr: ir.Expr | None, site: Site) -> list[str]:
+        return constants.strings(self.solver, expr, site)
+
+    def mentions(self, *texts: str) -> Iterator[Use]:
+        """Where these strings are used, in any letter case: in place, or through a named constant."""
+        for text in texts:
+            for use in self._by_lower_case.get(text.lower(), ()):
+                yield from self._uses_of_constant(use) or [use]
+
+    @cached_property
+    def _by_lower_case(self) -> dict[str, list[Use]]:
+        index: dict[str, list[Use]] = defaultdict(list)
+        for value, uses in self.literals.items():
+            if isinstance(value, str) and len(value) < 60:
+                index[value.lower()] += uses
+        return index
+
+    def _uses_of_constant(self, literal: Use) -> list[Use]:
+        step = literal.site.step.expr
+        if not isinstance(step, ir.Assign) or step.value is not literal.expr:
+            return []
+        name = ir.last_name(step.target)
+        found: list[Use] = []
+        cells = constants.cells_of(self.solver, step.target, literal.site)
+        for cell in cells:
+            for reader in list(cell.readers):
+                read = reader.step.expr
+                if isinstance(read, ir.Assign) and ir.last_name(read.target) == name:  # An import of it.
+                    copies = constants.cells_of(self.solver, read.target, reader)
+                    cells += [copy for copy in copies if copy not in cells]
+                else:
+                    found += _named(read, name, reader, ())
+        return found
+
+    def has_word(self, word: str) -> bool:
+        """Whether a key, member, keyword or string in the code is this word."""
+        return word.lower() in self._by_lower_case or word in self._members or word in self.keywords
+
+    def handlers(self, *methods: str) -> list[Handler]:
+        return [handler for handler in self.reach.handlers if handler.method in methods]
+
+    def sites_under(self, frames: list[Frame], levels: int = 3) -> list[Site]:
+        """The steps of these frames and of what they call, a few calls deep."""
+        seen = dict.fromkeys(frames)
+        for _ in range(levels):
+            seen |= {callee: None for frame in seen for site in frame.sites for callee in site.callees()}
+        return [site for frame in seen for site in frame.sites]
+
+    @cached_property
+    def by_hand(self) -> Handler | None:
+        """The dispatch of a server that speaks JSON-RPC without an SDK."""
+        return next((handler for handler in self.handlers(*SERVICES) if handler.by_hand), None)
+
+    @cached_property
+    def has_modern_path(self) -> bool:
+        """Whether it already serves 2026-07-28, so that its old code is there for old clients."""
+        return bool(self.sdk_calls(*MODERN_ENTRY_POINTS, "MCPServer") or self.handlers("server/discover"))
+
+
+def _named(expr: ir.Expr, name: str, site: Site, around: tuple[ir.Expr, ...]) -> Iterator[Use]:
+    if isinstance(expr, ir.Name | ir.Member) and expr.name == name:
+        yield Use(expr, site, around)
+    for child in expr.children():
+        yield from _named(child, name, site, (expr, *around))

@@ -1,0 +1,227 @@
+"""Findings about session ids and the transports that need them."""
+
+import re
+from collections.abc import Iterator
+
+from bridge.audit.checks.server import MODERN_ENTRY_POINTS, CallUse, Server, Use
+from bridge.audit.flow import constants, sdk
+from bridge.audit.flow.model import EVERYTHING, Obj, Site, Values
+from bridge.audit.report import Finding
+from bridge.audit.source import ir
+
+_STDIO = ("StdioServerTransport", "stdio_server", "run_stdio_async", "serveStdio")
+_SSE = ("SSEServerTransport", "SseServerTransport", "sse_app", "run_sse_async", "create_sse_app", "serveSSE")
+_STREAMABLE = (
+    "StreamableHTTPServerTransport", "WebStandardStreamableHTTPServerTransport",
+    "NodeStreamableHTTPServerTransport", "StreamableHTTPSessionManager", "streamable_http_app",
+    "run_streamable_http_async",
+)  # fmt: skip
+_RUNNERS = ("run", "run_async", "run_http_async", "http_app", "start")
+_STICKY = re.compile(
+    r"^[^#]*?(sessionAffinity:\s*\W?ClientIP|\bip_hash\b|hash\s+\$http_mcp_session_id|affinity\W+cookie"
+    r"|\bstickiness\b|\bsticky\b|stick-table|lb_policy\s+(cookie|header))"
+)
+
+
+def check(server: Server) -> Iterator[Finding]:
+    headers = [use for use in server.mentions("mcp-session-id") if _is_header_access(use)]
+    minted, sse = list(_minted_ids(server)), list(_sse(server))
+    is_optional = has_stdio(server)
+    streamable = server.sdk_calls(*_STREAMABLE, *MODERN_ENTRY_POINTS)
+    streamable += [use for use in server.sdk_calls(*_RUNNERS) if _transports(server, use) - {"sse", "stdio"}]
+    for finding in sse:
+        if not is_optional and not streamable:
+            finding.severity, finding.needs_session = "error", True
+            finding.message = "HTTP+SSE is the only transport"
+        yield finding
+    has_sessionless_http = len({use.call for use in streamable}) > len({each.line for each in minted})
+    for finding in minted:
+        finding.needs_session = not (is_optional or has_sessionless_http)
+        yield finding
+    for use in headers:
+        finding = use.finding("session-header", "Mcp-Session-Id", "the session header is read or set")
+        finding.needs_session = bool(server.by_hand) and not is_optional and _is_read(use)
+        yield finding
+    yield from _routes(server, {use.site.step for use in headers})
+    yield from _transport_maps(server)
+    yield from _session_objects(server)
+    yield from _resumability(server)
+    for path, content in server.project.deployment.items():
+        for number, text in enumerate(content.split("\n"), 1):
+            if found := _STICKY.match(text[:500]):
+                yield Finding.of(
+                    "sticky-routing", path, number, found[1], "callers are pinned to one replica"
+                )
+
+
+def _is_header_access(use: Use) -> bool:
+    """A key or a first argument, as opposed to an entry in a CORS list."""
+    outer = use.around[0] if use.around else None
+    if isinstance(outer, ir.Call):
+        return use.expr is outer.arguments[0] or use.expr is outer.keywords.get("alias")
+    if isinstance(outer, ir.Collection):
+        return use.expr in outer.keys
+    return isinstance(outer, ir.Member) or (
+        isinstance(outer, ir.Op) and outer.operator in ("in", "not in", "==")
+    )
+
+
+def _is_read(header: Use) -> bool:
+    step, outer = header.site.step.expr, header.around[0]
+    is_assigned = isinstance(step, ir.Assign) and step.target is outer
+    return not (is_assigned or isinstance(outer, ir.Collection) or ir.last_name(outer).startswith("set"))
+
+
+def _transports(server: Server, run: CallUse) -> set[str]:
+    """The transports that a call such as `mcp.run(...)` may start."""
+    if not any(
+        re.search(r"(FastMCP|MCPServer|LiteMCP)\(", path)
+        for path in server.sdk_paths(run.call.callee, run.site)
+    ):
+        return set()
+    chosen = (
+        run.call.option("transport") or run.call.option("transportType") or next(iter(run.call.args), None)
+    )
+    if chosen is None:
+        return {"http" if "http" in ir.last_name(run.call) else "stdio"}
+    if text := ir.string(chosen):
+        return {text}
+    # It comes from an option or the environment, whose choices are the ones that the file names.
+    named = {
+        name
+        for name in ("stdio", "sse", "streamable-http", "http")
+        if any(use.site.path == run.site.path for use in server.literals.get(name, ()))
+    }
+    return {*server.strings(chosen, run.site), *named} or {"stdio"}
+
+
+def has_stdio(server: Server) -> bool:
+    if server.by_hand and (server.members("stdin") or server.calls("input")):
+        return True
+    return bool(server.members(*_STDIO)) or any(
+        "stdio" in _transports(server, use) for use in server.sdk_calls(*_RUNNERS)
+    )
+
+
+def _sse(server: Server) -> Iterator[Finding]:
+    message = "HTTP+SSE is served"
+    runs = [use for use in server.sdk_calls(*_RUNNERS) if "sse" in _transports(server, use)]
+    for use in (*server.sdk_calls(*_SSE), *runs):
+        yield use.finding("sse-transport", message)
+    for text, uses in server.literals.items() if server.by_hand else ():
+        if isinstance(text, str) and text.startswith("event: endpoint"):
+            yield from (use.finding("sse-transport", "endpoint", message) for use in uses)
+
+
+def _minted_ids(server: Server) -> Iterator[Finding]:
+    for use in {use.call: use for use in server.sdk_calls(*_STREAMABLE)}.values():
+        generator = use.call.option("sessionIdGenerator") or use.call.option("mcp_session_id")
+        if generator and not isinstance(generator, ir.Const):
+            message = "the transport issues session ids"
+            yield Finding.of("session-minted", use.site.path, generator.line, "sessionIdGenerator", message)
+
+
+def _routes(server: Server, header_steps: set[ir.Step]) -> Iterator[Finding]:
+    """GET and DELETE routes that do a session's work. Those that only answer 405 are right as they are."""
+    session_steps = header_steps | {use.site.step for use in server.calls("handleRequest", "handle_request")}
+    if not session_steps:
+        return
+    for verb, rule, message in (
+        ("get", "get-stream", "a GET route opens the standalone stream"),
+        ("delete", "session-delete", "a DELETE route ends a session"),
+    ):
+        for use in server.calls(verb):
+            route = use.call.callee if isinstance(use.call.callee, ir.Call) else use.call
+            frames = list(use.site.invocation(use.call).callbacks) if route.args else []
+            is_other_path = "health" in (ir.string(next(iter(route.args), None)) or "")
+            if not is_other_path and any(
+                site.step in session_steps for site in server.sites_under(frames, 2)
+            ):
+                yield use.finding(rule, message)
+        for test in server.literals.get(verb.upper(), ()):
+            branch = [site for site in test.site.frame.sites if _is_under(site, test.expr)]
+            callees = server.sites_under([frame for site in branch for frame in site.callees()], 1)
+            if test.is_compared and any(site.step in session_steps for site in (*branch, *callees)):
+                yield test.finding(rule, verb.upper(), message)
+
+
+def _is_under(site: Site, option: ir.Expr) -> bool:
+    return any(guard.holds and option in ir.nodes(guard.test) for guard in ir.guards(site.step.guard))
+
+
+def _transport_maps(server: Server) -> Iterator[Finding]:
+    if not server.sdk_calls(*_STREAMABLE, *_SSE):
+        return
+    puts = [
+        (use.call.callee, use.call.args[1], use.site)
+        for use in server.calls("set")
+        if len(use.call.args) == 2
+    ]
+    for site in server.solver.sites:
+        step = site.step.expr
+        if isinstance(step, ir.Assign) and isinstance(step.target, ir.Member) and step.target.name is None:
+            puts.append((step.target, step.value, site))
+    for target, value, site in puts:
+        if isinstance(target, ir.Member) and _holds_transport(server.solver.values(value, site)):
+            name = ir.spell(target.base)
+            yield Finding.of(
+                "transport-map", site.path, target.line, name, f"`{name}` keeps a transport for each session"
+            )
+
+
+def _holds_transport(values: Values) -> bool:
+    for record in [value for value in values if isinstance(value, Obj) and EVERYTHING in value.cells]:
+        values += record.cells[EVERYTHING].values
+    return any(
+        isinstance(value, str) and value.endswith("ServerTransport()") and sdk.is_sdk(value)
+        for value in values
+    )
+
+
+def _session_objects(server: Server) -> Iterator[Finding]:
+    for use in server.members("session_id", "sessionId"):
+        assert isinstance(use.expr, ir.Member)
+        if any("context" in path.lower() for path in server.sdk_paths(use.expr.base, use.site)):
+            yield use.finding("session-object", ir.spell(use.expr), "a handler reads its session's id")
+    stored = [
+        (use.call.args[0], use.site, use.call.line, ir.last_name(use.call) == "setattr")
+        for use in server.calls("id", "setattr", "hash")
+        if use.call.args
+    ]
+    for site in server.solver.sites:
+        if (
+            site.reach
+            and isinstance(step := site.step.expr, ir.Assign)
+            and isinstance(step.target, ir.Member)
+        ):
+            stored += [(step.target.base, site, step.line, True)]
+            stored += [(step.target.key, site, step.line, False)] if step.target.key else []
+    for expr, site, line, is_store in stored:
+        if any(path.endswith(".session") for path in server.sdk_paths(expr, site)):
+            message = (
+                "state is stored on the session object" if is_store else "the session object is used as a key"
+            )
+            finding = Finding.of("session-object", site.path, line, ir.spell(expr), message)
+            finding.needs_session = is_store
+            yield finding
+    tools = server.reach.of("tools/call")
+    for call in server.sdk_calls("set_state"):
+        if call.site.reach & tools:
+            finding = call.finding("session-object", "state is stored in the session")
+            finding.needs_session = True
+            yield finding
+
+
+def _resumability(server: Server) -> Iterator[Finding]:
+    for use in server.sdk_calls(*_STREAMABLE, *_RUNNERS, "FastMCP"):
+        store = use.call.option("eventStore") or use.call.option("event_store")
+        if store and any(
+            not isinstance(each.value, ir.Const)
+            for each in constants.definitions(server.solver, store, use.site)
+        ):
+            yield Finding.of(
+                "resumability", use.site.path, store.line, "eventStore", "events are stored for replay"
+            )
+    for header in server.mentions("last-event-id"):
+        if _is_header_access(header):
+            yield header.finding("resumability", "Last-Event-ID", "`Last-Event-ID` is read")

@@ -1,0 +1,88 @@
+"""Findings about state that one call leaves for another."""
+
+from collections.abc import Iterable, Iterator
+
+from bridge.audit.checks.server import Server
+from bridge.audit.flow.model import Site
+from bridge.audit.report import Finding, Place
+from bridge.audit.source import ir
+from bridge.audit.state.influence import Source
+from bridge.audit.state.judge import reach_of
+from bridge.audit.state.variables import CALLS, Variable
+
+_BY_KEY = {
+    "none": ("implicit-state", "carries state from one call to the next"),
+    "session": ("session-state", "is keyed by the session"),
+    "argument": ("memory-handle", "keeps what its keys stand for in this process only"),
+    "user": ("user-state", "keeps each user's state in this process only"),
+}
+_LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+_CHANGES_TOOL_LIST = (
+    "add_tool", "remove_tool", "registerTool", "tool", "addTool", "removeTool", "enable", "disable",
+    "enable_components", "disable_components",
+)  # fmt: skip
+
+
+def check(server: Server) -> Iterator[Finding]:
+    findings = [_variable(server, variable) for variable in server.variables]
+    for finding in (*findings, *_process_state(server), *_changed_tool_list(server)):
+        finding.needs_session = True
+        yield finding
+
+
+def _variable(server: Server, variable: Variable) -> Finding:
+    rule, predicate = _BY_KEY[variable.key]
+    readers = reach_of(variable.reads)
+    if variable.key != "session" and readers & server.reach.of(*_LISTS):
+        rule, predicate = "varying-list", "is changed by calls, and decides what is listed"
+    finding = Finding.of(
+        rule, variable.site.path, variable.line, variable.name, f"`{variable.name}` {predicate}"
+    )
+    finding.writers = _names(server, reach_of(variable.writes))
+    finding.readers = _names(server, readers)
+    written = _places(server, "written", ((write.site, write.line) for write in variable.writes))
+    read = _places(server, "read", ((read.site, read.expr.line) for read in variable.reads))
+    finding.related = written + read
+    return finding
+
+
+def _names(server: Server, reach: int) -> list[str]:
+    return server.reach.names(reach & server.reach.of(*CALLS))
+
+
+def _places(server: Server, note: str, accesses: Iterable[tuple[Site, int]]) -> list[Place]:
+    reach: dict[Place, int] = {}
+    for site, line in accesses:
+        place = Place(site.path, line, note)
+        reach[place] = reach.get(place, 0) | site.reach
+    return [Place(each.path, each.line, note, tuple(_names(server, reach[each]))) for each in sorted(reach)]
+
+
+def _process_state(server: Server) -> Iterator[Finding]:
+    """The working directory and the environment are variables too."""
+    changes: list[tuple[Site, str, ir.Expr]] = [
+        (use.site, "the working directory", use.call) for use in server.calls("chdir")
+    ]
+    for use in server.members("environ", "env"):
+        step = use.site.step.expr
+        is_assigned = isinstance(step, ir.Assign) and use.around[:2] == (step.target, step)
+        if is_assigned and {"os.environ", "process.env"} & {*server.solver.values(use.expr, use.site)}:
+            changes.append((use.site, "the environment", step))
+    for site, what, change in changes:
+        given = change.value if isinstance(change, ir.Assign) else change
+        is_restored = sum(other[0].frame is site.frame and other[1] == what for other in changes) > 1
+        is_chosen = server.state.influence.of(given, site) & Source.ARGUMENT
+        if (writers := _names(server, site.reach)) and is_chosen and not is_restored:
+            finding = Finding.of(
+                "implicit-state", site.path, change.line, what, f"a call changes {what} for later calls"
+            )
+            finding.writers = writers
+            yield finding
+
+
+def _changed_tool_list(server: Server) -> Iterator[Finding]:
+    for use in server.sdk_calls(*_CHANGES_TOOL_LIST):
+        if writers := server.reach.names(use.site.reach & server.reach.of("tools/call")):
+            finding = use.finding("varying-list", "a call changes which tools are listed")
+            finding.writers, finding.readers = writers, ["tools/list"]
+            yield finding

@@ -1,0 +1,56 @@
+"""The `mcp-bridge serve` command that suits a server."""
+
+import shlex
+import tomllib
+from pathlib import Path
+
+from bridge.audit.checks.server import Server
+from bridge.audit.checks.sessions import has_stdio
+from bridge.audit.report import Verdict
+from bridge.audit.source.files import shown
+from bridge.audit.source.project import Project
+
+
+def serve_command(server: Server, verdict: Verdict) -> str | None:
+    if verdict == "unknown":
+        return None
+    mode = "pooled" if verdict == "stateless" else "caller"
+    is_http = not has_stdio(server) and _listens(server)
+    target = "SERVER_URL" if is_http else f"-- {shlex.join(_start_command(server))}"
+    return f"mcp-bridge serve --sessions {mode} {target}"
+
+
+def _listens(server: Server) -> bool:
+    return bool(
+        server.calls("listen", "serve", "run", "start", "sse_app", "streamable_http_app", "serve_forever")
+    )
+
+
+def _start_command(server: Server) -> list[str]:
+    project = server.project
+    if script := _console_script(project):
+        return [script]
+    for folder, package in project.packages().items():
+        entry = package.get("bin") or package.get("main")
+        entry = next(iter(entry.values()), None) if isinstance(entry, dict) else entry
+        if folder == project.root and isinstance(entry, str):
+            return ["node", _argument(folder / entry)]
+    starts = server.sdk_calls("run", "connect", "stdio_server", "start", "serveStdio")
+    path = (starts[0].site if starts else server.reach.handlers[0].site).path
+    if path.suffix == ".py":
+        return ["python", _argument(path)]
+    return ["npx", "tsx", _argument(path)] if path.suffix.endswith("ts") else ["node", _argument(path)]
+
+
+def _console_script(project: Project) -> str | None:
+    try:
+        scripts = tomllib.loads(project.manifests[project.root / "pyproject.toml"])["project"]["scripts"]
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return None
+    return next(iter(scripts), None) if isinstance(scripts, dict) else None
+
+
+def _argument(path: Path) -> str:
+    """A path that an interpreter will not take for an option."""
+    name = shown(path)
+    return f"./{name}" if name.startswith("-") else name

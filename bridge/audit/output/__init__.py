@@ -1,0 +1,1 @@
+"""Presents reports. Each format's module is imported only when it is asked for."""

@@ -1,0 +1,243 @@
+"""Every read and write that a handler can make to something that outlives its call."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bridge.audit.flow import constants, library, sdk
+from bridge.audit.flow.model import Cell, Obj, Site
+from bridge.audit.flow.solver import Solver
+from bridge.audit.source import ir
+from bridge.audit.state.holders import Cells, Holders
+
+Effect = Literal["set", "put", "add", "count", "remove", "drive", "navigate"]
+"""Replace the value, store under a key, append, do arithmetic, take out, act on a live resource such as a
+page or a shell, or point such a resource somewhere new."""
+Use = Literal["value", "lookup", "size", "test"]
+
+_REMOVES = {"delete", "del", "remove", "discard", "clear", *library.TAKES}
+# No database or API client has these, so they need no proof that the receiver is a container.
+_ONLY_ON_CONTAINERS = {"append", "appendleft", "extend", "push", "unshift", "splice", "setdefault", "shift"}
+# What these do to a browser page, a shell or a kernel is still there for the next call.
+_DRIVES = re.compile(
+    r"go_?(back|forward)|click|dblclick|fill|send_?keys|set_?viewport(_?size)?|set_?content"
+    r"|add_?cookies?|bring_?to_?front|sendline|run_?(cell|source|code)",
+    re.I,
+)
+_CHANGES_FIRST_ARGUMENT = {"assign", "setattr", "heappush", "insort"}
+_RUNS_CODE_IN_SECOND_ARGUMENT = {"exec", "vm.runInContext"}
+_RUNS_SQL = {"execute", "executemany", "executescript", "cursor", "exec", "prepare", "sql"}
+_CLIENT = re.compile("client|session|redis|api|pool|conn|logger|db$", re.I)
+_TESTS = {"not", "==", "!=", "in", "not in", "<", ">", "<=", ">=", "instanceof", "typeof"}
+
+
+@dataclass(frozen=True)
+class Write:
+    effect: Effect
+    site: Site
+    line: int
+    value: ir.Expr | None = None
+    key: ir.Expr | None = None
+    if_missing: bool = False
+
+
+@dataclass(frozen=True)
+class Read:
+    use: Use
+    site: Site
+    expr: ir.Expr
+
+
+@dataclass
+class Accesses:
+    writes: list[Write] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+
+
+class AccessSearch:
+    def __init__(self, solver: Solver, holders: Holders) -> None:
+        self._solver = solver
+        self._holders = holders
+        self._found: dict[Cell, Accesses] = defaultdict(Accesses)
+        self._used_whole: dict[Cell, list[Read]] = defaultdict(list)
+
+    def run(self) -> dict[Cell, Accesses]:
+        for site in self._solver.sites:
+            if site.reach:
+                self._visit(site.step.expr, site, "test")
+        self._read_fields_of_whole_objects()
+        return {cell: accesses for cell, accesses in self._found.items() if accesses.writes}
+
+    def _visit(self, expr: ir.Expr, site: Site, use: Use | None, *, whole: bool = True) -> None:
+        """`use` is what the enclosing expression does with this one; None when it only writes to it."""
+        if isinstance(expr, ir.Assign):
+            self._assignment(expr, site)
+        elif isinstance(expr, ir.Call):
+            self._call(expr, site, use)
+        elif isinstance(expr, ir.Name | ir.Member):
+            named = self._holders.named_by(expr, site)
+            for cell in named if use else ():
+                read = Read(use or "value", site, expr)
+                for original in {cell: None, **self._holders.originals(cell)}:
+                    self._found[original].reads.append(read)
+                if whole and use == "value":
+                    self._used_whole[cell].append(read)
+            if isinstance(expr, ir.Member):
+                self._member(expr, site, "value" if named and not use else use)
+        elif isinstance(expr, ir.Op):
+            inner = "test" if expr.operator in _TESTS else use if expr.operator in ("and", "or") else "value"
+            for operand in expr.operands:
+                self._visit(operand, site, inner)
+        else:
+            for child in expr.children():
+                self._visit(child, site, "value")
+
+    def _member(self, member: ir.Member, site: Site, use: Use | None) -> None:
+        if use == "value" and member.name in ("length", "size"):
+            use = "size"
+        elif use == "value" and member.key:
+            use = "lookup"
+        self._visit(member.base, site, use, whole=member.name is None)
+        if member.key:
+            self._visit(member.key, site, "value")
+
+    def _assignment(self, assign: ir.Assign, site: Site) -> None:
+        target, line = assign.target, assign.line
+        self._visit(assign.value, site, "value", whole=assign.how == "return" or not _is_plain(assign))
+        if isinstance(target, ir.Name) and target.variable and target.variable.imported and assign.how == "=":
+            return
+        if isinstance(target, ir.Member) and _is_not_a_change(target, site):
+            return
+        if_missing = assign.how == "default"
+        effect: Effect = "remove" if assign.how == "delete" else "count" if assign.how == "update" else "set"
+        if cells := self._holders.named_by(target, site):
+            # An instance's own field hides its class's, which the assignment leaves alone.
+            own = {
+                cell: None for cell in cells if isinstance(cell.owner, Obj) and cell.owner.kind == "instance"
+            }
+            self._record(own or cells, Write(effect, site, line, assign.value, None, if_missing))
+            self._visit(target, site, "test" if if_missing else None)
+        elif isinstance(target, ir.Member):
+            effect = "remove" if target.name == "length" else "put" if effect == "set" else effect
+            write = Write(effect, site, line, assign.value, target.key, if_missing)
+            if not self._solver.values(target.base, site) or not self._has_setter(target, site):
+                self._record(self._holders.of(target.base, site), write)
+            self._visit(target, site, "test" if if_missing else None)
+
+    def _has_setter(self, target: ir.Member, site: Site) -> bool:
+        return target in site.invocations and bool(site.invocations[target].targets)
+
+    def _call(self, call: ir.Call, site: Site, use: Use | None) -> None:
+        name, invocation = ir.last_name(call), site.invocation(call)
+        is_foreign = not invocation.targets
+        argument_use: Use = "value"
+        if name in ("len", "bool", "isinstance", "hasattr"):
+            argument_use = "size" if name == "len" and use != "test" else "test"
+        for argument in call.arguments:
+            self._visit(argument, site, argument_use, whole=is_foreign)
+        if invocation.foreign and is_foreign:
+            self._function_effect(name, call, site)
+        if not isinstance(callee := call.callee, ir.Member):
+            self._visit(callee, site, "value")
+            return
+        write = self._method_effect(name, callee.base, call, site) if is_foreign else None
+        if write:
+            self._record(self._holders.of(callee.base, site), write)
+        is_result_used = call is not site.step.expr and use is not None
+        if (
+            write
+            and write.effect not in ("drive", "navigate")
+            and not (name in library.GETS and is_result_used)
+        ):
+            self._visit(callee.base, site, None)
+        elif is_foreign and name in ("has", "includes"):
+            self._visit(callee.base, site, "test")
+        elif is_foreign and name in library.GETS:
+            self._visit(callee.base, site, "lookup" if use == "value" else use, whole=False)
+        else:
+            self._visit(callee, site, "value")
+
+    def _function_effect(self, name: str, call: ir.Call, site: Site) -> None:
+        if name in _CHANGES_FIRST_ARGUMENT and len(call.args) > 1:
+            write = Write("put", site, call.line, call.args[-1])
+            self._record(self._holders.of(call.args[0], site), write)
+        elif len(call.args) > 1 and not _RUNS_CODE_IN_SECOND_ARGUMENT.isdisjoint(
+            site.invocation(call).foreign
+        ):
+            self._record(self._holders.of(call.args[1], site), Write("drive", site, call.line))
+
+    def _method_effect(self, name: str, base: ir.Expr, call: ir.Call, site: Site) -> Write | None:
+        first, last = (call.arguments[0], call.arguments[-1]) if call.arguments else (None, None)
+        if effect := self._effect_on_resource(name, base, site):
+            return Write(effect, site, call.line, last)
+        if name in library.PUTS:
+            effect, last = "put", call.args[1] if len(call.args) > 1 else last
+        elif name in _REMOVES:
+            effect = "remove"
+        elif name in library.ADDS or name in library.MERGES or name.startswith("add_"):
+            effect = (
+                "remove" if name == "splice" and len(call.args) < 3 else "put" if name == "update" else "add"
+            )
+        else:
+            return None
+        if not self._is_in_memory(name, base, site):
+            return None
+        key = first if name in library.PUTS or effect == "remove" else None
+        return Write(effect, site, call.line, last, key, if_missing=name == "setdefault")
+
+    def _effect_on_resource(self, method: str, base: ir.Expr, site: Site) -> Effect | None:
+        receiver = ir.last_name(base).lstrip("_")
+        if method in ("goto", "navigate") or (method, receiver) == ("get", "driver"):
+            return "navigate"
+        if _DRIVES.fullmatch(method) or (method == "write" and receiver in ("stdin", "shell", "pty")):
+            return None if self._is_container(base, site) else "drive"
+        if method in _RUNS_SQL:
+            for opened, origin in constants.definitions(self._solver, base, site):
+                path = opened.arguments[0] if isinstance(opened, ir.Call) and opened.arguments else None
+                if constants.strings(self._solver, path, origin) == [":memory:"]:
+                    return "drive"
+        return None
+
+    def _is_container(self, expr: ir.Expr, site: Site) -> bool:
+        return any(isinstance(each, Obj) and each.is_container for each in self._solver.values(expr, site))
+
+    def _is_in_memory(self, method: str, base: ir.Expr, site: Site) -> bool:
+        """Whether the receiver keeps what it is given, or passes it on as a database client would."""
+        values = self._solver.values(base, site)
+        if self._is_container(base, site):
+            return True
+        if any(isinstance(value, str) and sdk.is_sdk(value) for value in values):
+            return False
+        made = [value.made_by for value in values if isinstance(value, Obj) and value.kind == "foreign"]
+        if not made:
+            return method in _ONLY_ON_CONTAINERS
+        # A library's object that is made from nothing, such as a board or a graph, has nowhere else to go.
+        return any(
+            isinstance(call, ir.Call) and not call.arguments and not _CLIENT.search(ir.spell(call))
+            for call in made
+        )
+
+    def _record(self, cells: Cells, write: Write) -> None:
+        for cell in cells:
+            self._found[cell].writes.append(write)
+
+    def _read_fields_of_whole_objects(self) -> None:
+        """`json.dumps(state)` reads every field of `state`."""
+        for cell, reads in self._used_whole.items():
+            for obj in cell.values:
+                for member in obj.cells.values() if isinstance(obj, Obj) and obj.kind == "record" else ():
+                    if member in self._found and self._found[member].writes:
+                        self._found[member].reads += reads
+
+
+def _is_not_a_change(target: ir.Member, site: Site) -> bool:
+    """A constructor filling in its new object, or a regular expression being rewound."""
+    function = site.frame.function
+    is_own = isinstance(target.base, ir.Name) and target.base.variable is function.receiver
+    return (is_own and function.name in ir.CONSTRUCTORS) or target.name == "lastIndex"
+
+
+def _is_plain(assign: ir.Assign) -> bool:
+    """`a = b` only gives a second name to an object; what is done with `a` is seen where it is done."""
+    return isinstance(assign.target, ir.Name) and isinstance(assign.value, ir.Name | ir.Member)

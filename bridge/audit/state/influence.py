@@ -1,0 +1,116 @@
+"""What a value is computed from: a caller's arguments, the clock, a new id, the session or the user."""
+
+import re
+from enum import IntFlag, auto
+
+from bridge.audit.flow import constants, sdk
+from bridge.audit.flow.handlers import Handler
+from bridge.audit.flow.model import Cell, Frame, Site
+from bridge.audit.flow.solver import Solver
+from bridge.audit.source import ir
+from bridge.audit.state.holders import MAX_STORES, Holders, is_parameter
+
+_MAX_DEPTH = 100
+_CLOCK = {"time", "monotonic", "perf_counter", "now", "utcnow", "Date", "time_ns"}
+_RANDOM = re.compile(r"uuid\w*|v4|nanoid|ulid|random\w*|token_(hex|urlsafe)|urandom", re.I)
+_IDENTITY = {"get_access_token", "authInfo", "authorization", "Authorization"}
+_LISTENERS = {"on", "addEventListener", "addListener", "add_listener", "subscribe"}
+
+
+class Source(IntFlag):
+    NONE = 0
+    ARGUMENT = auto()
+    CLOCK = auto()
+    RANDOM = auto()
+    SESSION = auto()
+    USER = auto()
+    EVENT = auto()
+    """What a listener is told, at a time of someone else's choosing."""
+    MEMORY = auto()
+    """Something else that outlives the call."""
+
+
+class Influence:
+    def __init__(self, solver: Solver, holders: Holders, handlers: list[Handler]) -> None:
+        self._solver = solver
+        self._holders = holders
+        self._entries = {frame for handler in handlers for frame in handler.frames}
+        self._known: dict[Cell, Source] = {}
+        self._depth = 0
+
+    def of(self, expr: ir.Expr | None, site: Site) -> Source:
+        if expr is None or isinstance(expr, ir.Const) or self._depth > _MAX_DEPTH:
+            return Source.NONE
+        if source := self._of_request(expr, site):
+            return source
+        self._depth += 1
+        source = self._of_parts(expr, site)
+        self._depth -= 1
+        return source
+
+    def _of_request(self, expr: ir.Expr, site: Site) -> Source:
+        if not isinstance(expr, ir.Member | ir.Call):
+            return Source.NONE
+        key = ir.string(expr.args[0]) if isinstance(expr, ir.Call) and expr.args else None
+        name = key if key and ir.last_name(expr) == "get" else ir.last_name(expr)
+        if name.lower() == "mcp-session-id" or is_session(self._solver, expr, site):
+            return Source.SESSION
+        if name in _IDENTITY or (name == "client_id" and sdk_paths(self._solver, expr, site)):
+            return Source.USER
+        return Source.ARGUMENT if name == "arguments" else Source.NONE
+
+    def _of_parts(self, expr: ir.Expr, site: Site) -> Source:
+        if self._holders.named_by(expr, site):
+            return Source.MEMORY
+        source = Source.NONE
+        for cell in constants.cells_of(self._solver, expr, site):
+            source |= self._of_cell(cell)
+        for child in expr.children():
+            source |= self.of(child, site)
+        if isinstance(expr, ir.Call):
+            name = ir.last_name(expr)
+            source |= Source.CLOCK if name in _CLOCK else Source.RANDOM if _RANDOM.fullmatch(name) else 0
+            for frame in site.invocation(expr).targets:
+                # The callee's parameters mix every caller's arguments. This call's own are counted above.
+                source |= self._of_cell(frame.cell(frame.function.result)) & ~(Source.ARGUMENT | Source.EVENT)
+        return source
+
+    def _of_cell(self, cell: Cell) -> Source:
+        if cell not in self._known:
+            source = self._known[cell] = self._of_parameter(cell)
+            for store in list(cell.stores)[:MAX_STORES]:
+                source |= self.of(*store)
+            self._known[cell] = source
+        return self._known[cell]
+
+    def _of_parameter(self, cell: Cell) -> Source:
+        frame = cell.owner
+        if not isinstance(frame, Frame) or not is_parameter(cell):
+            return Source.NONE
+        if frame in self._entries:
+            is_context = cell.name in sdk.CONTEXT_NAMES or any(
+                isinstance(value, str) and value != sdk.CONTEXT for value in cell.values
+            )
+            return Source.NONE if is_context else Source.ARGUMENT
+        return Source.EVENT if is_listener(frame) else Source.NONE
+
+
+def is_listener(frame: Frame) -> bool:
+    return any(
+        frame in invocation.callbacks and ir.last_name(call) in _LISTENERS
+        for caller in frame.callers
+        for call, invocation in caller.invocations.items()
+    )
+
+
+def sdk_paths(solver: Solver, expr: ir.Expr, site: Site) -> list[str]:
+    """The server-side SDK objects that `expr` can be."""
+    paths = (value for value in solver.values(expr, site) if isinstance(value, str))
+    return [path for path in paths if sdk.is_runtime(path) and not sdk.is_client(path)]
+
+
+def is_session(solver: Solver, expr: ir.Expr, site: Site) -> bool:
+    """The session's id or the session itself, as a request's context gives them."""
+    if not isinstance(expr, ir.Member) or expr.name not in ("session", "session_id", "sessionId"):
+        return False
+    return any(re.search("context", path, re.I) for path in sdk_paths(solver, expr.base, site))

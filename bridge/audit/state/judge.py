@@ -1,0 +1,340 @@
+"""Decides from a lasting variable's writes and reads whether one call depends on another through it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from bridge.audit.flow import constants
+from bridge.audit.flow.model import Cell, Frame, Site
+from bridge.audit.flow.solver import Solver
+from bridge.audit.source import ir
+from bridge.audit.state.accesses import Accesses, Read, Write
+from bridge.audit.state.holders import Holders, is_set_up
+from bridge.audit.state.influence import Influence, Source, is_listener
+
+_CALLERS_SEARCHED = 3
+_GUARDS_SEARCHED = 12
+_SCOPED = {"WeakMap", "WeakSet", "WeakKeyDictionary", "ContextVar", "AsyncLocalStorage", "local"}
+_LOADER = re.compile("load|parse|read", re.I)
+_FROM_OUTSIDE = Source.ARGUMENT | Source.EVENT | Source.SESSION | Source.USER
+
+# Behaviour cannot tell a hit counter from a game's score, so a name breaks such ties.
+_METRIC = re.compile(
+    r"metric|stats|statistic|telemetry|hits|misses|uptime|usage|latenc|retr(y|ies)|attempt|rate_?limit|throttl"
+    r"|total_?(req|call|err)|(request|call|error|failure)s?_?(count|total)|failures",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    solver: Solver
+    holders: Holders
+    influence: Influence
+    calls: int
+    """The bits of the handlers that count: not those of the handshake, or of a log level."""
+
+
+class Judge:
+    """The case of one variable."""
+
+    def __init__(self, cell: Cell, name: str, accesses: Accesses, evidence: Evidence) -> None:
+        self._cell = cell
+        self._solver, self._holders, self._influence = evidence.solver, evidence.holders, evidence.influence
+        self._tools = evidence.calls
+        self._is_metric, self._is_cache = bool(_METRIC.search(name)), "cache" in name.lower()
+        self.writes = [write for write in accesses.writes if write.site.reach & self._tools]
+        self.reads = [read for read in accesses.reads if read.site.reach & self._tools]
+        self._changes = [write for write in self.writes if not self._is_reset(write)]
+        self._writers = reach_of(self._changes) & self._tools
+
+    def is_state(self) -> bool:
+        if not self.reads or not self.writes:
+            return False
+        if any(self._source(write) & Source.SESSION for write in self._changes if write.effect != "set"):
+            return True
+        if self._is_scoped_by_runtime() or self.is_reloaded():
+            return False
+        if any(write.effect in ("drive", "navigate") for write in self.writes):
+            return not self._is_navigated_afresh()
+        if not self._changes:
+            return any(self._removes_on_request(write) for write in self.writes)
+        return any(self._matters(write) for write in self._changes)
+
+    def is_reloaded(self) -> bool:
+        """A working copy of a file: every tool that reads it loads it again first."""
+        loads = [
+            write
+            for write in self._changes
+            if write.effect == "set"
+            and isinstance(write.value, ir.Call)
+            and _LOADER.search(ir.last_name(write.value))
+            and not (write.if_missing or self._is_on_miss(write.site))
+        ]
+        return bool(loads) and not reach_of(self.reads) & self._tools & ~reach_of(loads)
+
+    def moves_with(self, branches: set[tuple[Frame, ir.Guard | None]]) -> bool:
+        """Whether it is a flag or counter that changes in step with state, and is used elsewhere."""
+        return not (self._is_metric or self._is_cache) and any(
+            (write.site.frame, write.site.step.guard) in branches
+            and isinstance(write.value, ir.Const)
+            and not self._is_undone(write)
+            and not self._is_on_miss(write.site)
+            and any(read.site is not write.site for read in self.reads)
+            for write in self._changes
+        )
+
+    def _source(self, write: Write) -> Source:
+        return self._influence.of(write.value, write.site) | self._influence.of(write.key, write.site)
+
+    def _matters(self, write: Write) -> bool:
+        source = self._influence.of(write.value, write.site)
+        chosen = bool(self._source(write) & _FROM_OUTSIDE)
+        if self._is_metric:
+            return False
+        if source & Source.CLOCK and not source & _FROM_OUTSIDE and self._is_scalar(write):
+            return self._is_stopwatch()
+        if write.effect == "count" or self._builds_on_itself(write):
+            return self._accumulation_matters(write, source)
+        if write.effect == "add":
+            return self._list_matters(write, chosen or bool(source & Source.RANDOM))
+        if write.if_missing or self._is_cache or self._is_on_miss(write.site):
+            return self._fill_matters(write, source)
+        if write.effect == "put":
+            return bool(self._dependents()) or (chosen and not self._is_undone(write))
+        if not chosen:
+            return self._mostly_dependents() and not self._is_undone(write)
+        return bool(self._dependents()) or self._survives_to_next_call(write)
+
+    # Kinds of write
+
+    def _accumulation_matters(self, write: Write, source: Source) -> bool:
+        """A running total matters once it is shown to a caller; one that only paces the server does not."""
+        if self._is_cache or self._is_undone(write):
+            return False
+        shown = [read for read in self.reads if read.use != "test" and read.site is not write.site]
+        if source & Source.EVENT:
+            return any(not _within_listeners(read.site.frame) for read in shown)
+        if source & Source.ARGUMENT:
+            return bool(shown)
+        return any(read.site.reach & self._tools & ~self._writers or _is_answer(read.site) for read in shown)
+
+    def _list_matters(self, write: Write, chosen: bool) -> bool:
+        if not chosen or self._is_cache:
+            return self._mostly_dependents()
+        if self._is_undone(write):
+            return False
+        # With no reader but whatever empties it, it is a queue of output.
+        return bool(self._dependents()) or any(read.use != "test" for read in self._reads_for_use)
+
+    def _fill_matters(self, write: Write, source: Source) -> bool:
+        """A cache or lazy set-up, unless some tool needs the value and cannot fill it in."""
+        dependents = self._dependents(self._reads_for_use)
+        if write.effect == "put":
+            if self._dependents([read for read in self.reads if read.use == "lookup"]):
+                return not self._is_cache or self._mostly_dependents()
+            return not self._is_cache and (self._mostly_dependents() or self._is_stored_as_given(write))
+        if source & Source.ARGUMENT and not self._is_cache:
+            is_used = any(read.use != "test" for read in self.reads)
+            return bool(dependents) or (is_used and self._is_stored_as_given(write))
+        return self._mostly_dependents() and bool(source & Source.ARGUMENT or not self._is_cache)
+
+    def _is_stopwatch(self) -> bool:
+        """Times are a throttle's, unless one tool takes them and another reads them."""
+        return self._writers.bit_count() == 1 and self._mostly_dependents() and not self._is_cache
+
+    def _is_navigated_afresh(self) -> bool:
+        """A scraper's page: whichever tool uses it goes to its own address first."""
+        navigations = [write for write in self.writes if write.effect == "navigate"]
+        certain = [each for each in navigations if not (each.site.step.guard and each.site.step.guard.holds)]
+        return not reach_of(self._reads_for_use) & self._tools & ~reach_of(certain) and bool(certain)
+
+    def _is_scoped_by_runtime(self) -> bool:
+        """Its entries go with the objects they are about, or with the task that made them."""
+        return any(ir.last_name(store.value) in _SCOPED for store in self._cell.stores)
+
+    def _removes_on_request(self, write: Write) -> bool:
+        """Taking from a collection that starts out full."""
+        starts_full = any(
+            isinstance(store.value, ir.Collection) and store.value.children() for store in self._cell.stores
+        )
+        return write.effect == "remove" and starts_full and bool(self._influence.of(write.key, write.site))
+
+    # Who depends on it
+
+    @cached_property
+    def _reads_for_use(self) -> list[Read]:
+        """Without the upkeep of a function that only looks at it in order to clear it."""
+        clearing = {write.site.frame for write in self.writes if self._is_reset(write) and not write.key}
+        clearing -= {write.site.frame for write in self._changes}
+        return [read for read in self.reads if read.site.frame not in clearing]
+
+    def _dependents(self, reads: list[Read] | None = None) -> int:
+        """The handlers that read it and have no way to write it."""
+        return reach_of(self.reads if reads is None else reads) & self._tools & ~self._writers
+
+    def _mostly_dependents(self) -> bool:
+        """One tool that connects for five others is state. Five that connect and a status tool are not."""
+        writers = self._writers.bit_count()
+        reads = self._reads_for_use if writers > 1 or self._is_cache else self.reads
+        return self._dependents([read for read in reads if read.use != "size"]).bit_count() >= max(writers, 1)
+
+    # The shape of one write
+
+    def _is_reset(self, write: Write) -> bool:
+        if write.effect != "set":
+            return write.effect == "remove"
+        if _is_empty(write.value):
+            initial = [store.value for store in self._cell.stores if is_set_up(store)]
+            return not any(isinstance(value, ir.Const) and value.value for value in initial)
+        return isinstance(write.value, ir.Call | ir.Collection) and self._is_pruning(write.value, write.site)
+
+    def _is_pruning(self, value: ir.Expr, site: Site) -> bool:
+        """`items = items.filter(...)`: nothing new comes in."""
+        is_subset = ir.last_name(value) in ("filter", "slice") or (
+            isinstance(value, ir.Collection) and len(value.items) == 1
+        )
+        return is_subset and self._cell in self._holders.of(value, site, inside=True)
+
+    def _is_scalar(self, write: Write) -> bool:
+        values = constants.definitions(self._solver, write.value, write.site) if write.value else ()
+        return not any(
+            isinstance(value, ir.Collection) or (isinstance(value, ir.Call) and site.invocation(value).result)
+            for value, site in values
+        )
+
+    def _builds_on_itself(self, write: Write) -> bool:
+        """`total = total + x`, or `items = [*items, x]`."""
+        sums = constants.definitions(self._solver, write.value, write.site) if write.value else ()
+        return any(
+            self._cell in self._holders.of(operand, site, inside=True)
+            for value, site in sums
+            if isinstance(value, ir.Collection) or (isinstance(value, ir.Op) and value.operator in "+-")
+            for operand in (value.items if isinstance(value, ir.Collection) else value.children())
+        )
+
+    def _is_stored_as_given(self, write: Write) -> bool:
+        """A cache holds what the server worked out. This holds what a caller said."""
+        values = list(constants.definitions(self._solver, write.value, write.site)) if write.value else []
+        return any(
+            not isinstance(value, ir.Call | ir.Collection | ir.Op)
+            and self._influence.of(value, site) == Source.ARGUMENT
+            and not any(isinstance(node, ir.Call) for node in ir.nodes(value))
+            and self._comes_straight_from_caller(value, site)
+            for value, site in values
+        )
+
+    def _comes_straight_from_caller(self, value: ir.Expr, site: Site) -> bool:
+        while isinstance(value, ir.Member):
+            value = value.base
+        return all(
+            not isinstance(each.value, ir.Call) for each in constants.definitions(self._solver, value, site)
+        )
+
+    def _is_undone(self, write: Write) -> bool:
+        """Book-keeping for work in flight: the function that makes the entry also takes it back."""
+        function = write.site.frame.function
+        for other in self.writes:
+            undoes = self._is_reset(other) or (other.effect == "count" and other.value is not write.value)
+            if not undoes or other.site is write.site:
+                continue
+            where = other.site.frame.function
+            is_later = where is function and _follows(other.site.step, write.site.step)
+            is_same_key = write.key is None or (other.key and ir.spell(other.key) == ir.spell(write.key))
+            if (
+                (is_later or where.parent is function)
+                and is_same_key
+                and not self._is_guarded_by_it(other.site)
+            ):
+                return True
+        return False
+
+    def _survives_to_next_call(self, write: Write) -> bool:
+        """False for scratch space, which every call sets before it reads."""
+        site = write.site
+        is_conditional = site.step.guard is not None and site.step.guard.holds
+        return any(
+            (read.site.frame is site.frame and read.site.step.index < site.step.index)
+            or (is_conditional and read.site.step.guard is not site.step.guard and read.use != "test")
+            for read in self.reads
+        )
+
+    # Misses
+
+    @cached_property
+    def _reading_frames(self) -> set[Frame]:
+        frames = {read.site.frame for read in self.reads}
+        for _ in range(_CALLERS_SEARCHED - 1):
+            frames |= {caller.frame for frame in frames for caller in frame.callers}
+        return frames
+
+    def _is_on_miss(self, site: Site, levels: int = _CALLERS_SEARCHED) -> bool:
+        """Whether the step, or the call that leads to it, runs only after a look at the variable."""
+        if self._is_guarded_by_it(site, or_its_flag=True):
+            return True
+        callers = [caller for caller in site.frame.callers if caller.reach][:_GUARDS_SEARCHED]
+        return bool(levels and callers) and any(self._is_on_miss(caller, levels - 1) for caller in callers)
+
+    def _is_guarded_by_it(self, site: Site, *, or_its_flag: bool = False) -> bool:
+        tests = (
+            guard.test for guard, _ in zip(ir.guards(site.step.guard), range(_GUARDS_SEARCHED), strict=False)
+        )
+        return any(
+            self._looks_at_it(node, site) or (or_its_flag and self._is_flag_set_here(node, site))
+            for test in tests
+            for node in ir.nodes(test)
+        )
+
+    def _looks_at_it(self, node: ir.Expr, site: Site) -> bool:
+        if not isinstance(node, ir.Name | ir.Member | ir.Call):
+            return False
+        if self._cell in self._holders.of(node, site) or self._cell in self._holders.named_by(node, site):
+            return True
+        return isinstance(node, ir.Call) and not self._reading_frames.isdisjoint(
+            site.invocation(node).targets
+        )
+
+    def _is_flag_set_here(self, node: ir.Expr, site: Site) -> bool:
+        """`if loaded: return`, in a function that goes on to set `loaded`."""
+        return any(
+            store.site.frame is site.frame
+            for cell in self._holders.named_by(node, site)
+            for store in cell.stores
+        )
+
+
+def reach_of(accesses: Iterable[Read | Write]) -> int:
+    reach = 0
+    for access in accesses:
+        reach |= access.site.reach
+    return reach
+
+
+def _follows(later: ir.Step, earlier: ir.Step) -> bool:
+    """Whether `later` runs whenever `earlier` has, as far as their guards show."""
+    taken = {guard for guard in ir.guards(later.guard) if guard.holds}
+    return later.index > earlier.index and taken <= set(ir.guards(earlier.guard))
+
+
+def _is_empty(value: ir.Expr | None) -> bool:
+    if isinstance(value, ir.Call):
+        return not value.arguments and ir.last_name(value) in ("dict", "list", "set", "Map", "Set")
+    if isinstance(value, ir.Collection):
+        return not value.children()
+    return isinstance(value, ir.Const) and not value.value
+
+
+def _is_answer(site: Site) -> bool:
+    """A step of a handler's own function that returns a value or formats a message."""
+    step = site.step.expr
+    formats = any(isinstance(node, ir.Op) and node.operator == "text" for node in ir.nodes(step))
+    return isinstance(step, ir.Assign) and (step.how == "return" or formats)
+
+
+def _within_listeners(frame: Frame, levels: int = _CALLERS_SEARCHED) -> bool:
+    return is_listener(frame) or bool(
+        levels
+        and frame.callers
+        and all(_within_listeners(caller.frame, levels - 1) for caller in frame.callers)
+    )

@@ -1,0 +1,148 @@
+"""Gathers the state of a server into variables, each at the line that defines it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from bridge.audit.flow.model import Cell, Obj, Site, Store
+from bridge.audit.flow.reach import Reach
+from bridge.audit.flow.solver import Solver
+from bridge.audit.source import ir
+from bridge.audit.state.accesses import Accesses, AccessSearch, Read, Write
+from bridge.audit.state.holders import Holders, is_parameter, is_set_up
+from bridge.audit.state.influence import Influence, Source
+from bridge.audit.state.judge import Evidence, Judge
+
+Key = Literal["none", "session", "argument", "user"]
+
+CALLS = (
+    "tools/call", "resources/read", "prompts/get", "completion/complete", "resources/subscribe",
+    "resources/unsubscribe", "tools/list", "resources/list", "prompts/list", "resources/templates/list",
+)  # fmt: skip
+
+
+@dataclass
+class Variable:
+    name: str
+    site: Site
+    line: int
+    key: Key = "none"
+    writes: list[Write] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+
+
+class StateSearch:
+    def __init__(self, solver: Solver, reach: Reach) -> None:
+        self.holders = Holders(solver)
+        self.influence = Influence(solver, self.holders, reach.handlers)
+        self.accesses = AccessSearch(solver, self.holders).run()
+        self._evidence = Evidence(solver, self.holders, self.influence, reach.of(*CALLS))
+
+    def run(self) -> list[Variable]:
+        judges = {cell: self._judge(cell) for cell in self.accesses}
+        copies = {cell for cell, judge in judges.items() if judge.is_reloaded()}
+        state = {
+            cell: judge
+            for cell, judge in judges.items()
+            if judge.is_state() and copies.isdisjoint(self._enclosing(cell))
+        }
+        branches = {
+            (write.site.frame, write.site.step.guard) for each in state.values() for write in each.writes
+        }
+        state |= {cell: judge for cell, judge in judges.items() if judge.moves_with(branches)}
+
+        variables: dict[tuple[Path, int, str], Variable] = {}
+        for cell, judge in state.items():
+            outer = self._outermost(cell, state)
+            name, site, line = define(outer)
+            variable = variables.setdefault(
+                (site.path, line, name), Variable(name, site, line, self._key(outer))
+            )
+            variable.writes += judge.writes + (judges[outer].writes if outer not in state else [])
+            variable.reads += judge.reads
+        return list(variables.values())
+
+    def _judge(self, cell: Cell) -> Judge:
+        name = " ".join(define(each)[0] for each in (cell, *self.holders.parents.get(cell, ())))
+        return Judge(cell, name, self.accesses[cell], self._evidence)
+
+    def _enclosing(self, cell: Cell) -> list[Cell]:
+        """The holders of the object that has this field, the holders of theirs, and so on outwards."""
+        chain = [cell]
+        for inner in chain:
+            chain += [parent for parent in self.holders.parents.get(inner, ()) if parent not in chain]
+        return chain[1:]
+
+    def _outermost(self, cell: Cell, state: dict[Cell, Judge]) -> Cell:
+        """The fields of an object kept in a table of sessions are part of that table, not more state.
+
+        A variable that merely holds a lazily made singleton is looked through.
+        """
+        enclosing = self._enclosing(cell)
+        if keeping := [each for each in enclosing if each in state]:
+            return keeping[-1]
+        is_made_by_call = isinstance(cell.owner, Obj) and not self.holders.outlives_calls(cell.owner)
+        return next((each for each in enclosing if is_made_by_call and self._is_table(each)), cell)
+
+    def _is_table(self, cell: Cell) -> bool:
+        return any(write.effect in ("put", "add") for write in self.accesses.get(cell, Accesses()).writes)
+
+    def _key(self, cell: Cell) -> Key:
+        source = Source.NONE
+        keyed = [write for write in self.accesses.get(cell, Accesses()).writes if write.effect != "remove"]
+        for write in keyed:
+            if write.effect == "add":
+                source |= self.influence.of(write.value, write.site) & Source.SESSION
+            if write.key and not isinstance(write.key, ir.Const):
+                source |= self.influence.of(write.key, write.site) or Source.MEMORY
+        if source & Source.SESSION:
+            return "session"
+        if source & Source.USER:
+            return "user"
+        is_looked_up = any(
+            self.influence.of(key, read.site) & Source.ARGUMENT
+            for read in self.accesses.get(cell, Accesses()).reads
+            for key in _keys_used(read)
+        )
+        return "argument" if source and is_looked_up else "none"
+
+
+def _keys_used(read: Read) -> list[ir.Expr]:
+    keys = []
+    for node in ir.nodes(read.site.step.expr):
+        if isinstance(node, ir.Member) and node.base is read.expr and node.key:
+            keys.append(node.key)
+        elif (
+            isinstance(node, ir.Call) and isinstance(node.callee, ir.Member) and node.callee.base is read.expr
+        ):
+            keys += node.args[:1]
+    return keys
+
+
+def define(cell: Cell) -> tuple[str, Site, int]:
+    """A cell's name as a reader would say it, and the step and line that define it."""
+    owner = cell.owner
+    stores = dict(cell.stores)
+    prefix = ""
+    if isinstance(owner, Obj):
+        kind = owner.parent or owner
+        if isinstance(kind.made_by, ir.Class):
+            prefix = kind.made_by.name
+        elif owner.site and isinstance(step := owner.site.step.expr, ir.Assign):
+            prefix = ir.spell(step.target).removeprefix("self.").removeprefix("this.")
+        if not any(map(is_set_up, stores)):
+            for inherited in owner.lineage()[1:]:
+                stores |= inherited.cells[cell.name].stores if cell.name in inherited.cells else {}
+    elif is_parameter(cell) and owner.sites:
+        return cell.name, owner.sites[0], owner.function.line
+
+    def rank(store: Store) -> tuple[bool, ...]:
+        frame = store.site.frame
+        is_home = frame is owner or (isinstance(owner, Obj) and store.site is owner.site)
+        return not is_home, frame.function.name not in ir.CONSTRUCTORS, not is_set_up(store)
+
+    if not stores:
+        site = next(iter(cell.readers))
+        return cell.name, site, site.step.expr.line
+    first = min(stores, key=lambda store: (rank(store), stores[store]))
+    return f"{prefix}.{cell.name}".lstrip("."), first.site, stores[first]
