@@ -1,58 +1,65 @@
 """The bridge's own OAuth token for a server, by the client credentials grant."""
 
+import asyncio
 import math
-import ssl
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from time import monotonic
+from urllib.parse import quote
 
-import anyio
 import httpx
-from pydantic import BaseModel, ValidationError
+import msgspec
 
 from adapters.link import Cause, Failure
+from adapters.oauth import oauth_client
 
 # A token is replaced when this share of its life has passed.
 RENEW_AT = 0.9
 
 
-class Grant(BaseModel):
+class Grant(msgspec.Struct):
     access_token: str
-    expires_in: float = math.inf
+    expires_in: float | None = None
 
 
-@dataclass
+@dataclass(repr=False)
 class ClientCredentials:
     token_url: str
     client_id: str
-    client_secret: str = field(repr=False)
+    client_secret: str
     scope: str | None = None
     resource: str | None = None
     ca_file: str | None = None
-    _token: str = field(default="", repr=False)
-    _renew: float = 0.0
-    _one_at_a_time: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+
+    def __post_init__(self) -> None:
+        self._token, self._problem = "", ""
+        self._tried = self._renew = -math.inf
+        self._one_at_a_time = asyncio.Lock()
 
     async def token(self, rejected: str | None = None) -> str:
-        """A current token. Any number of requests that were refused with the same one cause one refresh."""
+        """A current token. Requests that need a new one at the same time share one attempt to get it."""
+        asked = monotonic()
+        if self._token != rejected and asked < self._renew:
+            return self._token
         async with self._one_at_a_time:
-            if self._token == rejected or time.monotonic() >= self._renew:
-                grant = await self._fetch()
-                self._token, self._renew = grant.access_token, time.monotonic() + grant.expires_in * RENEW_AT
+            if self._tried < asked:
+                self._problem = await self._refresh()
+                self._tried = monotonic()
+            if self._problem:
+                raise Failure(Cause.UNREACHED, self._problem)
             return self._token
 
-    async def _fetch(self) -> Grant:
+    async def _refresh(self) -> str:
+        """What went wrong, if anything."""
         form = {"grant_type": "client_credentials", "scope": self.scope, "resource": self.resource}
+        login = quote(self.client_id, safe=""), quote(self.client_secret, safe="")  # RFC 6749, 2.3.1
         try:
-            async with httpx.AsyncClient(verify=ssl.create_default_context(cafile=self.ca_file)) as http:
-                response = await http.post(
-                    self.token_url,
-                    data={key: value for key, value in form.items() if value},
-                    auth=(self.client_id, self.client_secret),
-                )
-            return Grant.model_validate_json(response.content)
+            async with oauth_client(self.ca_file) as http:
+                data = {name: value for name, value in form.items() if value}
+                response = await http.post(self.token_url, data=data, auth=login)
+            grant = msgspec.json.decode(response.content, type=Grant, strict=False)
         except httpx.HTTPError as error:
-            raise Failure(Cause.UNREACHED, f"cannot reach --token-url ({type(error).__name__})") from None
-        except ValidationError:
-            raise Failure(
-                Cause.UNREACHED, f"--token-url gave no token (HTTP {response.status_code})"
-            ) from None
+            return f"cannot reach --token-url ({type(error).__name__})"
+        except msgspec.DecodeError:
+            return f"--token-url gave no token (HTTP {response.status_code})"
+        self._token, self._renew = grant.access_token, monotonic() + (grant.expires_in or math.inf) * RENEW_AT
+        return ""

@@ -5,42 +5,47 @@ listener and a limit need no routing of their own. An owner holds them for as lo
 """
 
 import hashlib
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
-from redis.asyncio import Redis
+import redis
+from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 LEASE = 6.0
+TIMEOUT = 2.0
 # Records outlive a dead owner by this much, so that its callers can still be told what they lost.
 RECORDS = 7 * 24 * 3600
 _PREFIX = "mcp-bridge:"
+_NODES = f"{_PREFIX}nodes"
 
-_RENEW = """
+# Leases run on Redis's clock, so the replicas' own need not agree.
+_NOW = """
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+"""
+_RENEW = f"""{_NOW}
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
 local added = redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
-return {added, redis.call('ZRANGE', KEYS[1], 0, -1)}
+return {{added, redis.call('ZRANGE', KEYS[1], 0, -1)}}
 """
-# ARGV[2] is the one owner that may be replaced, and only if its lease has lapsed.
-_CLAIM = """
-local owner = redis.call('GET', KEYS[2])
-if owner and owner ~= ARGV[1] then
-  local lease = redis.call('ZSCORE', KEYS[1], owner)
-  local holds = lease and tonumber(lease) > redis.call('TIME')[1] * 1000
-  if holds or owner ~= ARGV[2] then return {owner, {}} end
-end
-redis.call('SET', KEYS[2], ARGV[1], 'EX', ARGV[3])
+_CLAIM = f"""{_NOW}
+local function leased(node) return tonumber(redis.call('ZSCORE', KEYS[1], node) or 0) > now end
+local claimant, expected, owner = ARGV[1], ARGV[2], redis.call('GET', KEYS[2]) or ''
+if not leased(claimant) then return redis.error_reply('ERR the claimant has no lease') end
+if owner ~= claimant and (owner ~= expected or leased(owner)) then return {{owner, {{}}}} end
+redis.call('SET', KEYS[2], claimant, 'EX', ARGV[3])
 redis.call('EXPIRE', KEYS[3], ARGV[3])
-return {ARGV[1], redis.call('SMEMBERS', KEYS[3])}
+return {{claimant, redis.call('SMEMBERS', KEYS[3])}}
 """
-_RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 
 
 class Node(NamedTuple):
+    """One run of one replica."""
+
     id: str
     url: str
 
@@ -68,34 +73,35 @@ class Leases:
     """Every method raises RedisError when Redis cannot be reached."""
 
     def __init__(self, url: str, node: Node) -> None:
-        self._node = str(node)
-        self._nodes = f"{_PREFIX}nodes"
-        self._redis = Redis.from_url(
-            url,
+        self.node = node
+        connections = BlockingConnectionPool.from_url(
+            re.sub("^valkey", "redis", url),
             decode_responses=True,
-            socket_timeout=1,
-            socket_connect_timeout=1,
-            retry=Retry(NoBackoff(), 1),
+            timeout=TIMEOUT,
+            socket_timeout=TIMEOUT,
+            socket_connect_timeout=TIMEOUT,
+            retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),  # a connection from before a restart
         )
-        self._renew, self._claim, self._release = map(self._redis.register_script, (_RENEW, _CLAIM, _RELEASE))
+        self._redis = Redis.from_pool(connections)
+        self._renew, self._claim = map(self._redis.register_script, (_RENEW, _CLAIM))
 
     async def renew(self) -> tuple[bool, set[Node]]:
         """Whether the lease had lapsed, and the nodes whose leases hold."""
-        added, nodes = await self._renew([self._nodes], [self._node, int(LEASE * 1000)])
+        added, nodes = await self._renew([_NODES], [str(self.node), int(LEASE * 1000)])
         return bool(added), set(map(Node.of, nodes))
 
     async def owner(self, tenant: Tenant) -> Node | None:
         owner = await self._redis.get(tenant.record("owner"))
         return Node.of(str(owner)) if owner else None
 
-    async def claim(self, tenant: Tenant, replacing: Node | None = None) -> tuple[Node, list[Stake]]:
-        """The owner after the attempt and, if that is this node, the sessions that have had state."""
-        keys = [self._nodes, tenant.record("owner"), tenant.record("state")]
-        owner, stakes = await self._claim(keys, [self._node, str(replacing), RECORDS])
-        return Node.of(owner), [msgspec.json.decode(stake, type=Stake) for stake in stakes]
+    async def claim(self, tenant: Tenant, expected: Node | None) -> tuple[Node | None, set[Stake]]:
+        """Succeeds if the record names this node, or is as `expected` and names nobody with a lease.
 
-    async def release(self, tenant: Tenant) -> None:
-        await self._release([tenant.record("owner")], [self._node])
+        Returns the owner after the attempt and, if that is this node, the sessions that have had state.
+        """
+        keys = [_NODES, tenant.record("owner"), tenant.record("state")]
+        owner, stakes = await self._claim(keys, [str(self.node), str(expected or ""), RECORDS])
+        return Node.of(owner) if owner else None, {msgspec.json.decode(each, type=Stake) for each in stakes}
 
     async def note(self, tenant: Tenant, stakes: Collection[Stake], *, held: bool) -> None:
         if stakes:
@@ -105,8 +111,8 @@ class Leases:
                 batch.expire(record, RECORDS)
                 await batch.execute()
 
-    async def leave(self) -> None:
-        try:
-            await self._redis.zrem(self._nodes, self._node)
-        finally:
-            await self._redis.aclose()
+    async def surrender(self) -> None:
+        await self._redis.zrem(_NODES, str(self.node))
+
+    async def close(self) -> None:
+        await self._redis.aclose()

@@ -7,6 +7,7 @@ claims anything, a replica asks the others directly whether they hold it.
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
@@ -24,148 +25,172 @@ log = structlog.get_logger()
 BEAT = 1.0
 # A replica that has not run for this long may have been replaced.
 STALE = LEASE - BEAT
+# A Redis that lacks this replica's lease may lack the others' too, until each has beaten once.
+ROLL_CALL = 2 * BEAT
 REMEMBER_NODES = 15.0
-TIDY_EVERY = 600.0
+CONFIRM_EVERY = 600.0
 
 
 def _unavailable() -> RpcError:
-    return overloaded(
-        "Redis cannot be reached, so this session cannot be placed on a replica. Try again shortly"
-    )
+    return overloaded("Redis cannot be reached, so this session cannot be placed. Try again shortly")
+
+
+@dataclass(slots=True)
+class Holding:
+    stakes: set[Stake]
+    confirmed: float  # when Redis last named this replica the owner
+    used: float
 
 
 class Ownership:
     def __init__(
-        self,
-        node: Node,
-        leases: Leases,
-        pools: Mapping[str, Pool],
-        holds: Callable[[Node, Tenant], Awaitable[bool]],
-        in_use: Callable[[], set[Tenant]],
+        self, leases: Leases, pools: Mapping[str, Pool], holds: Callable[[Node, Tenant], Awaitable[bool]]
     ) -> None:
-        self.node = node
-        self.live: set[Node] = set()
-        self.redis_is_up = False
-        self._leases, self._pools, self._holds, self._in_use = leases, pools, holds, in_use
-        self._owned: dict[Tenant, set[Stake]] = {}
+        """`holds` asks another replica whether it owns a tenant."""
+        self.node = leases.node
+        self._live: set[Node] = set()
+        self.draining = False
+        self._leases, self._pools, self._holds = leases, pools, holds
+        self._owned: dict[Tenant, Holding] = {}
         self._routes: LRUCache[Tenant, Node] = LRUCache(100_000)
-        self._searches: dict[Tenant, asyncio.Task[Node | RpcError]] = {}
-        self._known: TTLCache[Node, None] = TTLCache(1000, REMEMBER_NODES)
-        self._beating = asyncio.Lock()
-        self._last_beat = self._tidied = monotonic()
-        self._paused = self._must_confirm = False
+        self._searches: dict[Tenant, asyncio.Task[Node | None]] = {}
+        self._lately_live: TTLCache[Node, None] = TTLCache(1000, REMEMBER_NODES)
+        self._redis_is_up: bool | None = None
+        # When this replica last tried to renew its lease, found that it had none, woke from a pause, and
+        # had reason to think that Redis lacks some of its records.
+        self._beaten = self._joined = self._woke = self._unrecorded = monotonic()
         for name, pool in pools.items():
             pool.losses.ledger = partial(self._note, name)
 
+    # Finding the owner
+
     async def owns(self, tenant: Tenant) -> bool:
-        if tenant in self._owned and (self._paused or monotonic() - self._last_beat > STALE):
+        """Costs no I/O, unless this replica has been paused."""
+        while holding := self._owned.get(tenant):
+            holding.used = monotonic()
+            if holding.used - self._beaten < STALE and holding.confirmed >= self._woke:
+                return True
             await self.beat()
-            if self._paused:
+            if not await self._confirm(tenant, holding):
                 raise _unavailable()
-        return tenant in self._owned
+        return False
 
     async def owner(self, tenant: Tenant, *, afresh: bool) -> Node:
-        if await self.owns(tenant):
-            return self.node
-        route = self._routes.get(tenant)
-        if route and not afresh and (route in self.live or not self.redis_is_up):
-            return route
-        if tenant not in self._searches:
-            search = self._searches[tenant] = asyncio.create_task(self._search(tenant))
-            search.add_done_callback(lambda _: self._searches.pop(tenant))
-        found = await asyncio.shield(self._searches[tenant])
-        if isinstance(found, RpcError):
-            raise _unavailable()
-        return found
+        """Claims the tenant if nobody owns it. Raises RpcError when that needs Redis and it is down."""
+        while not await self.owns(tenant):
+            route = self._routes.get(tenant)
+            if route and route in self._live and not afresh:
+                return route
+            if tenant not in self._searches:
+                search = self._searches[tenant] = asyncio.create_task(self._search(tenant))
+                search.add_done_callback(lambda _: self._searches.pop(tenant))
+            if not (found := await asyncio.shield(self._searches[tenant])):
+                raise _unavailable()
+            if found != self.node:
+                self._routes[tenant] = found
+                return found
+        return self.node
 
-    async def _search(self, tenant: Tenant) -> Node | RpcError:
+    async def _search(self, tenant: Tenant) -> Node | None:
         recorded = None
-        if self.redis_is_up:
+        if self._redis_is_up:
             with suppress(RedisError):
                 recorded = await self._leases.owner(tenant)
-        owner = (
-            recorded
-            if recorded in self.live and recorded != self.node
-            else await self._ask_around(tenant, recorded)
-        )
-        if owner is None:
-            try:
-                owner, stakes = await self._leases.claim(tenant, replacing=recorded)
-            except RedisError:
-                return _unavailable()
-            if owner == self.node:
-                self._owned[tenant] = set(stakes)
-                for stake in stakes:
-                    self._pools[tenant.server].losses.record(Key(tenant.identity, *stake))
-                self._routes.pop(tenant, None)
-                return owner
-        self._routes[tenant] = owner
+        if recorded in self._live and recorded != self.node:
+            return recorded
+        await asyncio.sleep(self._joined + ROLL_CALL - monotonic())
+        others = list({*self._lately_live, *self._live, recorded or self.node} - {self.node})
+        answers = await asyncio.gather(*[self._holds(node, tenant) for node in others])
+        if any(answers):
+            return others[answers.index(True)]
+        if self.draining and (successors := self._live - {self.node}):
+            return successors.pop()  # it claims the tenant when the request reaches it
+        return await self._claim(tenant, recorded) if self._redis_is_up else None
+
+    async def _claim(self, tenant: Tenant, recorded: Node | None) -> Node | None:
+        started = monotonic()
+        try:
+            owner, stakes = await self._leases.claim(tenant, recorded)
+        except RedisError:
+            return None
+        if owner == self.node:
+            self._owned[tenant] = Holding(stakes, started, started)
+            self._routes.pop(tenant, None)
+            for stake in stakes:
+                self._pools[tenant.server].losses.record(Key(tenant.identity, *stake))
         return owner
 
-    async def _ask_around(self, tenant: Tenant, recorded: Node | None) -> Node | None:
-        others = list({*self._known, *self.live, recorded or self.node} - {self.node})
-        answers = await asyncio.gather(*[self._holds(node, tenant) for node in others])
-        return next((node for node, holds in zip(others, answers, strict=True) if holds), None)
+    def has_lapsed(self, node: Node) -> bool:
+        """A lease that Redis may just have lost is honoured for its full length."""
+        return node not in self._live and monotonic() > self._joined + LEASE
 
-    async def _note(self, server: str, key: Key, held: bool) -> None:
-        tenant, stake = Tenant(server, key.identity), (key.variant, key.label)
-        stakes = self._owned.get(tenant)
-        if stakes is None or (stake in stakes) == held:
-            return
-        try:
-            if self.redis_is_up:
-                await self._leases.note(tenant, [stake], held=held)
-        except RedisError:
-            self._must_confirm = True
-        (stakes.add if held else stakes.discard)(stake)
+    # Keeping Redis up to date
 
     async def beat(self) -> None:
-        async with self._beating:
-            started = monotonic()
-            self._paused |= started - self._last_beat > STALE
-            try:
-                lapsed, self.live = await self._leases.renew()
-                self._known.update(dict.fromkeys(self.live))
-                self._must_confirm |= lapsed
-                if started - self._tidied > TIDY_EVERY:
-                    await self._release_unused()
-                    self._tidied, self._must_confirm = started, True
-                if self._must_confirm:
-                    await self._confirm()
-            except RedisError as error:
-                if self.redis_is_up:
-                    log.error("Redis cannot be reached", reason=type(error).__name__)
-                self.redis_is_up, self._must_confirm = False, True
-            else:
-                if not self.redis_is_up:
-                    log.info("joined the cluster", replicas=len(self.live))
-                self.redis_is_up, self._paused, self._must_confirm = True, False, False
-            self._last_beat = started
+        now = monotonic()
+        if now - self._beaten >= STALE:
+            self._woke = now
+        self._beaten = now
+        try:
+            lapsed, live = await self._leases.renew()
+        except RedisError as error:
+            if self._redis_is_up is not False:
+                log.error("Redis cannot be reached", reason=str(error))
+            self._redis_is_up, self._unrecorded = False, monotonic()
+            return
+        if lapsed:
+            self._joined = self._unrecorded = monotonic()
+        if lapsed or live != self._live or not self._redis_is_up:
+            log.info("cluster", replicas=len(live))
+        self._lately_live.update(dict.fromkeys(self._live))
+        self._redis_is_up, self._live = True, live
 
-    async def _confirm(self) -> None:
-        """Write again what Redis may have lost, and give up what has moved."""
-        for tenant, stakes in list(self._owned.items()):
-            # After a pause, a missing record may mean that another owner has come and gone.
-            kept = not self._paused or await self._leases.owner(tenant) == self.node
-            if kept and (await self._leases.claim(tenant))[0] == self.node:
-                await self._leases.note(tenant, stakes, held=True)
+    async def _note(self, server: str, key: Key, held: bool) -> None:
+        """Whoever owns the tenant next must know that this session had state."""
+        tenant, stake = Tenant(server, key.identity), (key.variant, key.label)
+        holding = self._owned.get(tenant)
+        if not holding or (stake in holding.stakes) == held:
+            return
+        try:
+            if self._redis_is_up:
+                await self._leases.note(tenant, [stake], held=held)
+        except RedisError:
+            self._unrecorded = monotonic()
+        (holding.stakes.add if held else holding.stakes.discard)(stake)
+
+    async def review(self, in_use: Callable[[Tenant], bool]) -> None:
+        """Write again what Redis may have lost, and give up what has moved or is long unused."""
+        long_ago = monotonic() - CONFIRM_EVERY
+        due = max(long_ago, self._woke, self._unrecorded)
+        for tenant, holding in list(self._owned.items()):
+            if holding.confirmed >= due or self._owned.get(tenant) is not holding:
                 continue
-            await self._leases.note(tenant, stakes if not await self._leases.owner(tenant) else (), held=True)
-            self._disown(tenant)
+            if holding.used < long_ago and not in_use(tenant):
+                self._disown(tenant)
+            elif not (self._redis_is_up and await self._confirm(tenant, holding)):
+                return
 
-    async def _release_unused(self) -> None:
-        unused = self._owned.keys() - self._in_use()
-        for tenant in unused:
+    async def _confirm(self, tenant: Tenant, holding: Holding) -> bool:
+        """False when Redis does not answer."""
+        # After a pause, a missing record may be that of another owner, which Redis has lost.
+        started, expected = monotonic(), self.node if holding.confirmed < self._woke else None
+        try:
+            await self._leases.note(tenant, holding.stakes, held=True)
+            owner, _ = await self._leases.claim(tenant, expected)
+        except RedisError:
+            return False
+        if owner == self.node:
+            holding.confirmed = started
+        elif self._owned.get(tenant) is holding:
             self._disown(tenant)
-        for tenant in unused:
-            if tenant not in self._owned:
-                await self._leases.release(tenant)
+        return True
 
     def _disown(self, tenant: Tenant) -> None:
-        self._owned.pop(tenant, None)
+        del self._owned[tenant]
         self._pools[tenant.server].disown(tenant.identity)
 
     async def leave(self) -> None:
+        """Let the others take over at once. The beats must have stopped."""
         self._owned.clear()
         with suppress(RedisError):
-            await self._leases.leave()
+            await self._leases.surrender()
