@@ -74,6 +74,7 @@ def introduction(capabilities: object, client: object = BRIDGE_INFO) -> Fields:
 class Connection:
     link: Link
     hello: Hello
+    envelope: dict[str, object] | None = None  # the `_meta` that a migrated server needs on each request
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
@@ -111,7 +112,11 @@ class Connection:
         return Hello.of(version, reply.result)
 
     async def _discover(self, introduction: Fields, refusal: str | None) -> Hello:
-        meta = {VERSION: MODERN, CAPABILITIES: {}, CLIENT_INFO: introduction.get("clientInfo", BRIDGE_INFO)}
+        meta = self.envelope = {
+            VERSION: MODERN,
+            CAPABILITIES: {},
+            CLIENT_INFO: introduction.get("clientInfo", BRIDGE_INFO),
+        }
         try:
             reply = await self.call("server/discover", fields(_meta=meta))
         except Failure:

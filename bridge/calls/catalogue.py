@@ -22,24 +22,29 @@ async def all_tools(connection: Connection) -> AsyncIterator[Fields]:
     seen: set[str | None] = set()
     while cursor not in seen:
         seen.add(cursor)
-        page = (await connection.call("tools/list", fields(cursor=cursor))).result
+        page = (await connection.call("tools/list", fields(cursor=cursor, _meta=connection.envelope))).result
         for tool in tools.listed(page):
             yield tool
         cursor = read(page, "nextCursor", str) or None
 
 
 class Catalogue:
-    """`special` holds the tools that are not ordinary. It is None until `load`, and after a change."""
+    """Loaded when first needed. Only the tools that are not ordinary are kept."""
 
     def __init__(self, session: Occupant) -> None:
         self._session = session
-        self.special: dict[str, Traits] | None = None
+        self._special: dict[str, Traits] | None = None
         self._loading: asyncio.Task[dict[str, Traits]] | None = None
 
     def outdate(self) -> None:
-        self.special = self._loading = None
+        self._special = self._loading = None
 
-    async def load(self) -> dict[str, Traits]:
+    async def traits(self, tool: str | None) -> Traits:
+        return (await self._load() if self._special is None else self._special).get(
+            tool or "", tools.ORDINARY
+        )
+
+    async def _load(self) -> dict[str, Traits]:
         self._loading = loading = self._loading or self._session.background.spawn(self._fetch())
         await asyncio.wait([loading])
         return {} if loading.cancelled() else loading.result()
@@ -54,5 +59,5 @@ class Catalogue:
                         special[tools.name_of(tool)] = traits
             whole = True
         if self._loading is asyncio.current_task():
-            self.special, self._loading = special if whole else None, None
+            self._special, self._loading = special if whole else None, None
         return special

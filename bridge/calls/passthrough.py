@@ -6,9 +6,11 @@ from adapters.connection import Reply, Waiter
 from adapters.link import Failure
 from adapters.messages import Fields, Id, Message, fields, notification, raw, read
 from adapters.revisions import CAPABILITIES, SUBSCRIPTION_ID
+from bridge.calls.catalogue import Catalogue
 from bridge.calls.failures import ServerFailed
 from bridge.calls.occupant import SHARED, Occupant
 from bridge.calls.roots import callers_choose
+from bridge.protocol import headers
 from bridge.protocol.errors import Outcome, RpcError
 from bridge.protocol.requests import HARMLESS, Request
 
@@ -23,15 +25,15 @@ def _retagged(params: Fields, id: Id) -> Fields:
 
 
 class Passthrough:
-    def __init__(self, session: Occupant) -> None:
-        self._session = session
+    def __init__(self, session: Occupant, catalogue: Catalogue) -> None:
+        self._session, self._catalogue = session, catalogue
         self._by_id: dict[bytes, Relayed] = {}
 
     async def relay(self, request: Request) -> Outcome:
         connection, settings = self._session.connection, self._session.server.settings
         reply = Relayed()
         reply.request = request
-        mirrored = {k: v for k, v in (request.headers or {}).items() if k.startswith("mcp-param-")}
+        mirrored = await self._mirrored(request)
         id = connection.request(request.method, self._params(request, connection.next_id), reply, mirrored)
         self._by_id[b"%d" % id] = reply
         try:
@@ -49,6 +51,15 @@ class Passthrough:
             return RpcError.relayed(message.error or {})
         result = _retagged(message.result, request.id)
         return self._session.server.tool_filter.apply(result) if request.method == "tools/list" else result
+
+    async def _mirrored(self, request: Request) -> dict[str, str]:
+        if request.headers is not None:
+            return {name: value for name, value in request.headers.items() if name.startswith("mcp-param-")}
+        if request.method == "tools/list":
+            self._catalogue.outdate()
+        if request.method != "tools/call" or self._session.connection.link.transport == "stdio":
+            return {}
+        return headers.mirroring((await self._catalogue.traits(request.name)).mirrored, request.arguments)
 
     def _params(self, request: Request, id: int) -> Fields:
         params = request.message.params or {}

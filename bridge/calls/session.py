@@ -77,7 +77,7 @@ class Session(Occupant):
     async def _prepare(self) -> None:
         self.stamp = Stamp(self.connection.hello)
         if self.connection.hello.migrated:
-            self.passthrough = Passthrough(self)
+            self.passthrough = Passthrough(self, self.catalogue)
             return
         self.runs_tasks = runs_tasks(self.connection.hello)
         if "roots" in self.declared.kinds:

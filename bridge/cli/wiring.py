@@ -31,7 +31,9 @@ def on_signal(stop: Callable[[], object]) -> None:
     loop = asyncio.get_running_loop()
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: loop.call_soon_threadsafe(stop))
+            signal.signal(
+                getattr(signal, name), lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stop)
+            )
 
 
 @contextmanager

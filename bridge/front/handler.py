@@ -113,10 +113,7 @@ class Handler:
     async def _call(self, session: Session, request: Request) -> Outcome:
         traits = tools.ORDINARY
         if request.method == "tools/call" and (request.headers is not None or session.runs_tasks):
-            special = session.catalogue.special
-            traits = (await session.catalogue.load() if special is None else special).get(
-                request.name or "", traits
-            )
+            traits = await session.catalogue.traits(request.name)
             if traits.mirrored:
                 headers.require_mirrored(request.headers, traits.mirrored, request.arguments)
         if request.client.log_level is not None:

@@ -1,5 +1,6 @@
 """The HTTP headers that mirror a request's body. A gateway may act on them, so they must agree with it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -8,9 +9,10 @@ import msgspec
 from msgspec import Raw
 
 from adapters.messages import Fields, read, to_fields
-from adapters.revisions import from_header
+from adapters.revisions import from_header, to_header
 from bridge.protocol.errors import HEADER_MISMATCH, RpcError
 
+TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # A header's name, and the path of keys to the argument that it mirrors.
 Mirror = tuple[str, tuple[str, ...]]
 
@@ -57,6 +59,16 @@ def _argument(arguments: Raw | None, path: tuple[str, ...]) -> bytes | None:
         return None
     text = bytes(arguments or b"")
     return None if text.startswith((b"null", b"{", b"[")) else text
+
+
+def mirroring(mirrored: tuple[Mirror, ...], arguments: Raw | None) -> dict[str, str]:
+    """The headers that a client on stdio could not send."""
+    values = {name: _argument(arguments, path) for name, path in mirrored}
+    return {
+        name: to_header(msgspec.json.decode(value) if value.startswith(b'"') else value.decode())
+        for name, value in values.items()
+        if value and TOKEN.fullmatch(name)
+    }
 
 
 def require_mirrored(

@@ -13,6 +13,11 @@ TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 _ids = itertools.count(1)
 
 
+def loads(raw):
+    """Python refuses to read an integer of thousands of digits."""
+    return json.loads(raw, parse_int=lambda digits: int(digits[:100]))
+
+
 def accept(name):
     return {"action": "accept", "content": {"name": name}}
 
@@ -42,7 +47,7 @@ class Exchange:
         return self
 
     def receive(self, raw):
-        message = json.loads(raw, parse_int=lambda digits: int(digits) if len(digits) < 100 else digits)
+        message = loads(raw)
         if "method" in message:
             self.notes.put_nowait(message)
         else:
@@ -156,7 +161,7 @@ class StdioWire:
 
     async def _read(self):
         while line := await self.process.process.stdout.readline():
-            message = json.loads(line, parse_int=lambda digits: int(digits[:100]))
+            message = loads(line)
             assert message["jsonrpc"] == "2.0"
             if "method" not in message:
                 takers = [self._in_flight.pop(message.get("id"), None)]

@@ -7,7 +7,7 @@ import sys
 
 from aiohttp import web
 
-from tests.support.clients import text_result
+from tests.support.clients import loads, text_result
 from tests.support.processes import LINE_LIMIT, PATIENCE
 from tests.support.programs import SERVERS
 
@@ -27,7 +27,7 @@ class Session:
         puppet.arrivals.put_nowait(self)
 
     def deliver(self, raw):
-        message = json.loads(raw, parse_int=lambda digits: int(digits[:100]))
+        message = loads(raw)
         self.seen.append(message)
         self.raw.append(raw)
         routine = self.puppet.routine.get(message.get("method"))
@@ -161,7 +161,7 @@ class HttpPuppet(Puppet):
                 streams.pop(via).put_nowait(None)
 
         session = Session(self, write, dict(request.headers))
-        session.streams, session.id = streams, f"session-{len(self.sessions)}"
+        session.streams, session.id = streams, f"session-{len(self.sessions) - 1}"
         session.crash = lambda: [
             self.by_id.pop(session.id),
             *(each.put_nowait(None) for each in streams.values()),
@@ -171,7 +171,7 @@ class HttpPuppet(Puppet):
 
     async def _serve(self, request):
         body = await request.content.read()
-        message = json.loads(body) if request.content_type == "application/json" else {}
+        message = loads(body) if request.content_type == "application/json" else {}
         self.requests.append((request, message))
         if self.intercept and (response := await self.intercept(request, message)) is not None:
             return response
