@@ -35,7 +35,7 @@ class Program:
     def links(self, headers: Headers, environment: Mapping[str, str]) -> Iterator[Link]:
         child, self.started = self.started, None
         try:
-            child = child or Child(self.command, {**self.environment, **environment}, self.directory)
+            child = child or Child(self.command, self.environment, self.directory, environment)
         except OSError as error:
             raise Failure(Cause.UNREACHED, cannot_start(self.command, error)) from None
         yield StdioLink(child)

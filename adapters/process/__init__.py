@@ -31,7 +31,14 @@ def cannot_start(command: Sequence[str], error: OSError) -> str:
 class Child:
     """Raises OSError when the command cannot start. Other than `__init__`, its methods block."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], directory: str | None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        directory: str | None,
+        verbatim: Mapping[str, str] = {},
+    ) -> None:
+        """`verbatim` are variables from a caller, in which nothing is expanded."""
         self._folder = None
         if any(SESSION_DIR in text for text in (*command, *environment.values())):
             self._folder = tempfile.TemporaryDirectory(prefix="mcp-bridge-", ignore_cleanup_errors=True)
@@ -46,7 +53,7 @@ class Child:
             stdout=PIPE,
             stderr=PIPE,
             bufsize=0,
-            env=environment,
+            env={**environment, **verbatim},
             cwd=directory,
             start_new_session=True,
         )
