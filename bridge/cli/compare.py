@@ -12,8 +12,8 @@ from bridge.cli.options import CONNECTION, Mistake, given, mistakes_reported, op
 from bridge.cli.probe import format_option, reach, run_visits, verbose_option
 from bridge.settings import ServerSettings, SettingsError
 from bridge.settings.plan import DEFAULT_NAME, Plan, is_url
+from bridge.settings.rules import FOR_URLS
 
-_FOR_ANY_SERVER = ("start_timeout", "call_timeout", "root")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
@@ -27,7 +27,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 @click.option("--mask", metavar="REGEX", multiple=True, help="Skip matching text, such as times and ids.")
 @format_option
 @verbose_option
-@options(ServerSettings, only=(*CONNECTION, *_FOR_ANY_SERVER))
+@options(ServerSettings, only=(*CONNECTION, "call_timeout", "root"))
 @click.argument("old")
 @click.argument("new")
 def compare(
@@ -53,11 +53,12 @@ def compare(
       mcp-bridge compare 'node server.js' 'node server.js' --calls calls.json --fresh
     """
     from adapters.link import Failure
+    from bridge.audit.output.wording import printable
     from bridge.evidence.compare import Differ, judge, text
     from bridge.evidence.compare.calls import load
     from bridge.evidence.compare.replay import Recording, record
     from bridge.evidence.target import explained
-    from bridge.evidence.terminal import as_json, joined, printable
+    from bridge.evidence.terminal import as_json, joined
 
     async def replay(side: str, fresh: bool) -> Recording:
         async with reach(plans[side].servers[DEFAULT_NAME], environment) as target:
@@ -102,5 +103,5 @@ def _plan(side: str, line: str, other: str, chosen: dict[str, Any]) -> Plan:
     ]
     if not (command := words[len(variables) :]):
         raise SettingsError(f"{side} names no command")
-    own = {name: value for name, value in chosen.items() if name in _FOR_ANY_SERVER or not is_url(other)}
+    own = {name: value for name, value in chosen.items() if name not in FOR_URLS or not is_url(other)}
     return Plan.of(command, None, {**own, "env": dict(variables)})

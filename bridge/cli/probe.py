@@ -74,8 +74,9 @@ def probe(target: tuple[str, ...], format: str, config: str | None, verbose: boo
       mcp-bridge probe --format json https://example.com/mcp
       mcp-bridge probe --config ~/.cursor/mcp.json
     """
+    from bridge.audit.output.wording import printable
     from bridge.evidence.probe import command, text
-    from bridge.evidence.terminal import as_json, joined, printable
+    from bridge.evidence.terminal import as_json, joined
 
     with mistakes_reported():
         plan = Plan.of(target, config, chosen := given(values))

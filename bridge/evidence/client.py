@@ -36,11 +36,11 @@ SETTLE = 0.1
 POLL = 0.1
 
 
-def decoded(message: Message) -> Json:
-    """Raises Failure for what is too deep to walk, or holds a number out of range."""
+def _check(message: Message) -> None:
+    """Refuse what is too deep to walk, or holds a number out of range."""
     try:
         messages.decode(messages.encode(message))
-        return msgspec.json.decode(raw(message), type=Json)
+        msgspec.json.decode(raw(message))
     except (BadMessage, msgspec.DecodeError) as bad:
         raise Failure(Cause.BROKEN, f"the server's message is unusable: {bad}") from None
 
@@ -52,6 +52,7 @@ class Client(Peer):
         self.connection = Connection(self)
         self.asked_for_roots = asyncio.Event()
         self.logged = False
+        self.list_errors: dict[str, str] = {}
         self.meta = {VERSION: MODERN, CAPABILITIES: capabilities.declared, CLIENT_INFO: BRIDGE_INFO}
         self._roots = messages.plain(roots) if roots else {"roots": []}
         self._answerer: Answerer = lambda *_: None
@@ -59,7 +60,8 @@ class Client(Peer):
     def asked(self, message: Message, origin: Waiter | None) -> None:
         answer = None
         with suppress(Failure):
-            answer = self._answer(message.method or "", decoded(message).get("params", {}))
+            _check(message)
+            answer = self._answer(message.method or "", messages.plain(message.params or {}))
         self.connection.send(
             messages.error(message.id, INTERNAL_ERROR, "This client has no answer")
             if answer is None
@@ -96,14 +98,12 @@ class Client(Peer):
         while cursor not in seen:
             seen.add(cursor)
             reply = await self._send(method, fields(cursor=cursor))
-            code = read(reply.error, "code", int)
-            if code == METHOD_NOT_FOUND:
+            if read(reply.error, "code", int) == METHOD_NOT_FOUND:
                 break
-            decoded(reply)
             page = read(reply.result, kind, list[Json])
             if page is None:
-                fault = read(reply.error, "message", str) or f"its result has no list of {kind}"
-                raise Failure(Cause.BROKEN, f"{method} failed: {fault}")
+                self.list_errors[kind] = f"{method} failed: {read(reply.error, 'message', str) or 'no list'}"
+                break
             entries |= {str(entry.get(naming)): entry for entry in page}
             cursor = read(reply.result, "nextCursor", str) or None
         return entries
@@ -126,7 +126,6 @@ class Client(Peer):
             reply = await self._send(method, params | retry, headers)
             if read(reply.result, "resultType", str) != "input_required":
                 return reply
-            decoded(reply)
             questions = read(reply.result, "inputRequests", dict[str, _InputRequest]) or {}
             answers = {key: self._answer(each.method, each.params) for key, each in questions.items()}
             if None in answers.values():
@@ -143,6 +142,7 @@ class Client(Peer):
         self.connection.request(method, params, reply, headers)
         if isinstance(outcome := await reply, Failure):
             raise outcome
+        _check(outcome)
         return outcome
 
 

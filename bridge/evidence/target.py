@@ -83,7 +83,7 @@ class Target:
 
     async def discover(self) -> Discovery:
         """A visit of its own, since it is the death of some servers and binds others to one era."""
-        if self.settings.transport == "sse":
+        if self.settings.url and self.settings.transport == "sse":
             return Discovery(None)
         async with self._discovering(NONE) as (client, reply):
             if self.settings.url:

@@ -6,11 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 from rich.cells import cell_len
 
-NAMES_SHOWN = 8
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+from bridge.audit.output.wording import count, printable
 
 
 def joined(lines: Iterable[str]) -> str:
@@ -21,19 +17,12 @@ def as_json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value), indent=2)  # in ASCII, so with no control character
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def inventory(counts: Mapping[str, int]) -> str:
     """From `{"tools": 2, "resourceTemplates": 1}` to `2 tools, 1 resource template`."""
-    nouns = {kind: kind.replace("resourceT", "resource t").removesuffix("s") for kind in counts}
-    return ", ".join(counted(count, nouns[kind]) for kind, count in counts.items() if count)
-
-
-def some(names: Sequence[str]) -> str:
-    rest = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+    nouns = (kind.replace("Templates", " template").removesuffix("s") for kind in counts)
+    return ", ".join(
+        count(number, noun) for noun, number in zip(nouns, counts.values(), strict=True) if number
+    )
 
 
 def table(rows: Iterable[Sequence[str | int]]) -> Iterator[str]:

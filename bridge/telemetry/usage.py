@@ -16,7 +16,9 @@ log = structlog.get_logger()
 LINGER = 0.1
 
 
-class Record(msgspec.Struct, tag_field="event", kw_only=True):
+class Record(msgspec.Struct, tag_field="event", kw_only=True, gc=False):
+    """Old logs must stay readable: a new field needs a default, and any other change a new `v`."""
+
     v: Literal[1]
     time: str
     server: str
@@ -64,11 +66,13 @@ class _Appender(ThreadWriter):
 class UsageLog(Watcher):
     def __init__(self, path: str) -> None:
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         except OSError as error:
             raise SettingsError(f"--usage-log: cannot open {path}: {error.strerror}") from None
         self._file = _Appender(descriptor, lambda: os.close(descriptor), LINGER)
-        self._file.torn = os.fstat(descriptor).st_size > 0  # the last run may have ended in mid-line
+        if os.fstat(descriptor).st_size:  # the last run may have ended in mid-line
+            os.lseek(descriptor, -1, os.SEEK_END)
+            self._file.torn = os.read(descriptor, 1) != b"\n"
 
     def _append(self, record: Record) -> None:
         if self._file.get_write_buffer_size() < BACKLOG_BYTES:

@@ -27,7 +27,7 @@ class Verdict(Struct, rename="camel"):
     new_version: str
     compared: dict[str, int]
     differences: list[Difference]
-    # A call that neither server finished shows nothing, so it is no match. The values say why.
+    # A list or call that neither server finished shows nothing, so it is no match. The values say why.
     unfinished: dict[str, str]
     # These do match, though perhaps only in a misspelt name.
     failed_on_both: list[str]
@@ -65,19 +65,21 @@ def _failed(outcome: Json) -> bool:
 
 def _tree(recording: Recording) -> Json:
     instructions = {"instructions": recording.instructions} if recording.instructions else {}
-    return {**instructions, **recording.catalogue, "calls": recording.calls}
+    return {**instructions, **recording.catalogue, **recording.list_errors, "calls": recording.calls}
 
 
 def judge(old: Recording, new: Recording, differ: Differ) -> Verdict:
-    unfinished, failed = {}, []
+    unfinished = {kind: reason for kind, reason in old.list_errors.items() if kind in new.list_errors}
+    failed = []
     for name, before in old.calls.items():
         after, path = new.calls[name], f"calls.{name}"
-        if old.version != new.version and "error" in before and "error" in after:
+        if "error" in before and "error" in after:
             forget_renumbering(before["error"], after["error"])
-        if "unfinished" in before and "unfinished" in after and not differ.ignores(path):
+        if "unfinished" in before and "unfinished" in after:
             unfinished[path] = before["unfinished"]
         elif _failed(before) and _failed(after):
             failed.append(path)
+    unfinished = {path: reason for path, reason in unfinished.items() if not differ.ignores(path)}
     differences = list(differ.between(_tree(old), _tree(new)))
     compared = {kind: len(listed | new.catalogue[kind]) for kind, listed in old.catalogue.items()}
     compared["calls"] = len(old.calls)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from bridge.audit.output.wording import printable
 from bridge.evidence.client import Json
 from bridge.protocol.questions import ELICITATION, SAMPLING
 from bridge.settings import SettingsError, read_text
@@ -88,7 +89,8 @@ def load(path: str) -> list[Call]:
     except RecursionError:
         raise SettingsError(f"{path} is nested too deeply") from None
     except (ValueError, msgspec.DecodeError) as invalid:
-        raise SettingsError(f"{path}: {invalid}. Write one JSON list of calls, such as {_EXAMPLE}") from None
+        fault = printable(str(invalid))
+        raise SettingsError(f"{path}: {fault}. Write one JSON list of calls, such as {_EXAMPLE}") from None
     if not calls:
         raise SettingsError(f"{path} lists no call")
     return calls

@@ -9,6 +9,7 @@ _OF_AN_ERA = frozenset({"resultType", "ttlMs", "cacheScope", "execution", "elici
 _DEFAULTS = {"isError": False, "required": False, "mode": "form", "includeContext": "none"}
 _PROTOCOL_META = ("io.modelcontextprotocol/", "mcp-bridge/", "progressToken")
 _SCHEMAS = frozenset({"inputSchema", "outputSchema", "requestedSchema"})
+_NAMED_SCHEMAS = frozenset({"properties", "$defs", "definitions"})
 _VALUES = frozenset({"default", "const", "enum", "examples"})
 # The server's own data, in which an empty value differs from none.
 _DATA = frozenset({"structuredContent", "data", "input", "metadata"})
@@ -36,16 +37,19 @@ def normal(value: Any) -> Any:
 
 
 def _schema(schema: Any, name: str | None = None) -> Any:
-    """`name` is the key above this part. The order of `required` says nothing, nor does a made-up title."""
+    """`name` is that of a field or definition. Made-up titles and the order of `required` say nothing."""
     if isinstance(schema, list):
         return [_schema(each, "") for each in schema]
-    if not isinstance(schema, dict) or name in _VALUES:
+    if not isinstance(schema, dict):
         return schema
-    kept = {key: _schema(each, key) for key, each in schema.items()}
-    if isinstance(required := kept.get("required"), list):
-        kept["required"] = sorted(required, key=str)
-    if isinstance(title := kept.get("title"), str) and _made_up(title, name):
-        del kept["title"]
+    kept: Json = {}
+    for key, each in schema.items():
+        if key in _NAMED_SCHEMAS and isinstance(each, dict):
+            kept[key] = {field: _schema(part, field) for field, part in each.items()}
+        elif key == "required" and isinstance(each, list):
+            kept[key] = sorted(each, key=str)
+        elif not (key == "title" and _made_up(str(each), name)):
+            kept[key] = each if key in _VALUES else _schema(each, "")
     return kept
 
 
@@ -53,12 +57,12 @@ def _made_up(title: str, name: str | None) -> bool:
     """Pydantic titles a schema after its class and a field after its name. SDK 2.x leaves those out."""
     if name is None:
         return title.isidentifier()
-    return title.lower().replace(" ", "_") == name.lower()
+    return title.lower() == name.lower().replace("_", " ").strip()
 
 
 def forget_renumbering(old: Json, new: Json) -> None:
-    """Of two errors from different eras, keep only the text when the older code had to change."""
-    if old.get("code") in _OLD_CODES or new.get("code") in _OLD_CODES:
+    """Of two errors, keep only the text when a migration had to change the code."""
+    if old.get("code") in _OLD_CODES and old.get("code") != new.get("code"):
         for error in (old, new):
             error.pop("code", None)
             error.pop("data", None)

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from adapters.link import Failure
-from adapters.messages import fields, read
-from bridge.evidence.client import EVERYTHING, Catalogue, Client, Json, decoded
+from adapters.messages import fields, plain, read
+from bridge.evidence.client import EVERYTHING, Catalogue, Client, Json
 from bridge.evidence.compare.calls import Call, Dialogue
 from bridge.evidence.compare.normal import normal
 from bridge.evidence.target import Target, within
@@ -20,12 +20,13 @@ class Recording:
     version: str
     instructions: str | None
     catalogue: Catalogue
+    list_errors: dict[str, str]
     # By number and name. Each has its questions, and a `result`, an `error`, or why it is `unfinished`.
     calls: dict[str, Json]
 
 
 async def record(target: Target, calls: Sequence[Call], *, fresh: bool, as_old_client: bool) -> Recording:
-    """Raises Failure when the server cannot be opened or listed."""
+    """Raises Failure when the server cannot be opened, or dies while it is listed."""
     modern = not as_old_client and (await target.discover()).hello
     visit = target.new_client if modern else target.old_client
     async with AsyncExitStack() as stack:
@@ -33,7 +34,7 @@ async def record(target: Target, calls: Sequence[Call], *, fresh: bool, as_old_c
         hello = client.connection.hello
         await client.let_server_ask()
         async with target.in_time():
-            catalogue = await client.catalogue()
+            catalogue, list_errors = await client.catalogue(), client.list_errors
         outcomes: dict[str, Json] = {}
         spent = False
         for number, call in enumerate(calls, 1):
@@ -49,7 +50,9 @@ async def record(target: Target, calls: Sequence[Call], *, fresh: bool, as_old_c
     lists = {
         kind: {name: normal(each) for name, each in listed.items()} for kind, listed in catalogue.items()
     }
-    return Recording(hello.version, read(hello.result, "instructions", str) or None, lists, outcomes)
+    return Recording(
+        hello.version, read(hello.result, "instructions", str) or None, lists, list_errors, outcomes
+    )
 
 
 async def _play(client: Client, call: Call, tool: Json, limit: float) -> Json:
@@ -57,8 +60,8 @@ async def _play(client: Client, call: Call, tool: Json, limit: float) -> Json:
     traits = Traits.of(fields(inputSchema=tool.get("inputSchema"), execution=tool.get("execution")))
     try:
         async with within(limit, "--call-timeout"):
-            reply = decoded(await client.call(*call.request, dialogue.answer, traits))
-        ending: Json = {key: normal(reply[key]) for key in ("result", "error") if key in reply}
+            reply = await client.call(*call.request, dialogue.answer, traits)
+        ending = {"error" if reply.error else "result": normal(plain(reply.error or reply.result or {}))}
     except Failure as failure:
         ending = {"unfinished": str(failure)}
     if dialogue.unanswered:

@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec import UNSET
 
+from bridge.audit.output.wording import count, listing
 from bridge.evidence.compare import Difference, Verdict
-from bridge.evidence.terminal import counted, inventory, some
+from bridge.evidence.terminal import inventory
 
 WIDTH = 200
 LEAD = 40
@@ -63,11 +64,11 @@ def describe(verdict: Verdict) -> Iterator[str]:
     for path, reason in verdict.unfinished.items():
         yield f"{path} finished on neither server: {reason}"
     if verdict.failed_on_both:
-        yield f"Failed on both servers: {some(verdict.failed_on_both)}"
+        yield f"Failed on both servers: {listing(verdict.failed_on_both)}"
     eras = f"OLD spoke {verdict.old_version}, NEW {verdict.new_version}"
     yield f"Compared {inventory(verdict.compared) or 'empty lists'}. {eras}."
     if verdict.differences:
-        yield f"{counted(len(verdict.differences), 'difference')} (- OLD, + NEW)."
+        yield f"{count(len(verdict.differences), 'difference')} (- OLD, + NEW)."
     elif verdict.unfinished:
         yield "No verdict."
     else:

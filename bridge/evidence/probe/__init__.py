@@ -1,14 +1,14 @@
 """What a running server speaks. It is asked for its lists and nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from adapters.connection import Hello
-from adapters.messages import Fields, read
-from bridge.evidence.client import EVERYTHING, LISTS, Catalogue, Json
-from bridge.evidence.target import Target
+from adapters.messages import Fields, fields, read
+from bridge.evidence.client import EVERYTHING, Catalogue, Client, Json
+from bridge.evidence.target import Discovery, Target
 from bridge.protocol.capabilities import NONE, Capabilities
 from bridge.protocol.results import BRIDGED_FROM
 
@@ -39,6 +39,7 @@ class Profile(Struct, rename="camel", kw_only=True):
     mints_sessions: bool
     capabilities: Json
     lists: dict[str, int]
+    list_errors: dict[str, str]
     lists_vary: bool
     varies_with: dict[str, list[str]]
     deprecated: list[Deprecation]
@@ -46,12 +47,8 @@ class Profile(Struct, rename="camel", kw_only=True):
 
 
 class _Visit(NamedTuple):
-    hello: Hello
-    transport: str
-    has_session: bool
+    client: Client
     catalogue: Catalogue
-    asked_for_roots: bool
-    logged: bool
 
 
 async def _visit(target: Target, capabilities: Capabilities) -> _Visit:
@@ -59,65 +56,69 @@ async def _visit(target: Target, capabilities: Capabilities) -> _Visit:
         if capabilities.kinds:
             await client.let_server_ask()
         async with target.in_time():
-            catalogue = await client.catalogue()
-        hello, link, asked = client.connection.hello, client.connection.link, client.asked_for_roots.is_set()
-        return _Visit(hello, link.transport, link.has_session, catalogue, asked, client.logged)
+            return _Visit(client, await client.catalogue())
 
 
-def _changes(before: Catalogue, after: Catalogue) -> list[str]:
+def _changes(before: Catalogue, after: Catalogue, kinds: Iterable[str]) -> list[str]:
     return [
         name
-        for kind in LISTS
+        for kind in kinds
         for name in before[kind] | after[kind]
         if before[kind].get(name) != after[kind].get(name)
     ]
 
 
-async def _blame(target: Target, bare: Catalogue) -> dict[str, list[str]]:
-    """The entries that each capability adds, removes or changes."""
-    changes = {}
-    for name, parts in EVERYTHING.declared.items():
-        changes[name] = _changes(bare, (await _visit(target, Capabilities.of({name: parts}))).catalogue)
-    return {name: entries for name, entries in changes.items() if entries}
+async def _variation(target: Target, bare: Catalogue, full: Catalogue) -> tuple[bool, dict[str, list[str]]]:
+    """Whether the lists depend on capabilities, and the entries that each one adds, removes or changes."""
+    kinds = [kind for kind in bare if bare[kind] != full[kind]]
+    if kinds:  # a list that changes on every visit shows nothing
+        again = (await _visit(target, NONE)).catalogue
+        kinds = [kind for kind in kinds if bare[kind] == again[kind]]
+    by_capability = {}
+    for name, parts in EVERYTHING.declared.items() if kinds else ():
+        visit = await _visit(target, Capabilities.of({name: parts}))
+        if changes := _changes(bare, visit.catalogue, kinds):
+            by_capability[name] = changes
+    return bool(kinds), by_capability
 
 
-def _deprecated(visit: _Visit, hello: Hello, varies_with: dict[str, list[str]]) -> Iterator[Deprecation]:
+def _deprecated(client: Client, hello: Hello, varies_with: dict[str, list[str]]) -> Iterator[Deprecation]:
     seen = dict.fromkeys(varies_with, "its lists depend on it")
-    if visit.transport == "sse":
+    if client.connection.link.transport == "sse":
         seen["HTTP+SSE"] = "it is the transport"
-    if visit.asked_for_roots:
+    if client.asked_for_roots.is_set():
         seen["roots"] = "it asked for them"
-    if visit.logged or hello.offers("logging"):
-        seen["logging"] = "it sent a log message" if visit.logged else "it is declared"
+    if client.logged or hello.offers("logging"):
+        seen["logging"] = "it sent a log message" if client.logged else "it is declared"
     return (Deprecation(name, seen[name], *fate) for name, fate in DEPRECATED.items() if name in seen)
 
 
 async def examine(target: Target, bridge_command: str) -> Profile:
     """Raises Failure. Visits follow one another, since a server may hold a lock or a port."""
     bare = await _visit(target, NONE)
-    old, new, survived = None, bare.hello, True
-    if not bare.hello.migrated:
-        old, (discovered, survived) = bare.hello, await target.discover()
-        new = discovered or old
+    link, hello = bare.client.connection.link, bare.client.connection.hello
+    old = None if hello.migrated else hello
+    discovery = await target.discover() if old else Discovery(hello)
+    newest = discovery.hello or hello
     full = await _visit(target, EVERYTHING)
-    lists_vary = bare.catalogue != full.catalogue
-    varies_with = await _blame(target, bare.catalogue) if lists_vary else {}
-    bridged_from = read(read(new.result, "_meta", Fields), BRIDGED_FROM, str)
+    lists_vary, varies_with = await _variation(target, bare.catalogue, full.catalogue)
+    bridged_from = read(read(newest.result, "_meta", Fields), BRIDGED_FROM, str)
     # A bridge adds capabilities of its own to a discovery.
-    own = old if old and bridged_from else new
+    own = hello if bridged_from else newest
     return Profile(
-        server_info=read({"info": own.info} if own.info else None, "info", Json) or {},
-        transport=bare.transport,
-        era="modern" if old is None else "dual" if new.migrated else "legacy",
-        protocol_version=new.version,
+        server_info=read(fields(info=own.info), "info", Json) or {},
+        transport=link.transport,
+        era="modern" if old is None else "dual" if newest.migrated else "legacy",
+        protocol_version=newest.version,
         legacy_version=bridged_from or (old.version if old else None),
         bridged=bridged_from is not None,
-        survives_discover=survived or new.migrated,
-        mints_sessions=bare.has_session and bare.transport != "stdio",
+        survives_discover=discovery.survived or newest.migrated,
+        mints_sessions=link.has_session and link.transport != "stdio",
         capabilities=own.capabilities,
         lists={kind: len(entries) for kind, entries in full.catalogue.items()},
+        list_errors=full.client.list_errors,
         lists_vary=lists_vary,
         varies_with=varies_with,
-        deprecated=list(_deprecated(full, own, varies_with)),
-        bridge_command=None if new.migrated else bridge_command,
+        deprecated=list(_deprecated(full.client, own, varies_with)),
+        bridge_command=None if newest.migrated else bridge_command,
     )

@@ -16,7 +16,10 @@ _OPTION = re.compile(r"-[A-Za-z]|--[a-z-]*")
 # Options of launchers and servers after which no secret comes.
 _HARMLESS_OPTION = re.compile(r"-[imuy]|--(|yes|rm|from|with|python|transport|host|port|stdio|log-level)")
 # A subcommand, module, package or image, with its version.
-_NAME = re.compile(r"@?[a-z]{1,16}([/._-][a-z]{1,20})*((@|==|:)(latest|\d{1,4}(\.\d{1,4})*))?|[\d.]{1,5}")
+_NAME = re.compile(
+    r"(@?[a-z]{1,16}|@?([a-z]{1,16}\d{0,2}[/._-])+[a-z]{1,20}\d{0,2})"
+    r"((@|==|:)(latest|\d{1,4}(\.\d{1,4})*))?|[\d.]{1,5}"
+)
 _SECRET_NAME = re.compile(r"secret|token|key|pass|^[prs]k[-_]")
 _URL = re.compile(r"(\w[\w+.-]*://)(?:(.*)@)?([^/?#]*)([^?#]*)(?:\?([^#]*))?.*", re.DOTALL)
 _ROUTE = re.compile(r"(mcp|sse|api|http|stream|messages?|servers?|v\d)?")

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from bridge.audit.output.wording import listing
 from bridge.evidence.client import Json
 from bridge.evidence.probe import Profile
 from bridge.evidence.probe.command import HIDDEN
-from bridge.evidence.terminal import inventory, some, table
+from bridge.evidence.terminal import inventory, table
 
 
 def _era(profile: Profile) -> str:
@@ -25,7 +26,7 @@ def _capabilities(capabilities: Json) -> Iterator[str]:
     for name, parts in capabilities.items():
         offered = [part for part in parts if parts[part] is not False] if isinstance(parts, dict) else []
         if offered or name not in ("experimental", "extensions"):
-            yield f"{name} ({some(offered)})" if offered else name
+            yield f"{name} ({listing(offered)})" if offered else name
 
 
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
@@ -36,9 +37,10 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
     yield "Sessions", _sessions(profile)
     yield "Capabilities", ", ".join(_capabilities(profile.capabilities)) or "none"
     yield "Lists", inventory(profile.lists) or "empty"
-    yield "", "they vary from client to client" if profile.lists_vary else "the same for every client"
+    yield from (("", error) for error in profile.list_errors.values())
+    yield "", f"they {'vary' if profile.lists_vary else 'do not vary'} with the client's capabilities"
     for capability, names in profile.varies_with.items():
-        yield "", f"with {capability}: {some(names)}"
+        yield "", f"with {capability}: {listing(names)}"
     uses = [
         f"{each.feature} ({each.evidence}). Earliest removal: {each.earliest_removal}. Use {each.replacement}"
         for each in profile.deprecated
@@ -72,6 +74,7 @@ def _row(name: str, profile: Profile | str) -> tuple[str | int, ...]:
         f"only bridged, from {profile.legacy_version}": profile.bridged,
         "dies of server/discover": not profile.survives_discover,
         "lists vary": profile.lists_vary,
+        f"cannot list {', '.join(profile.list_errors)}": bool(profile.list_errors),
         f"deprecated: {', '.join(each.feature for each in profile.deprecated)}": bool(profile.deprecated),
     }
     facts = profile.transport, profile.era, profile.protocol_version, _sessions(profile)
