@@ -107,6 +107,7 @@ def test_replicas_logs_are_merged_in_any_order_and_each_once(log):
         pytest.param(
             [b"\xef\xbb\xbf", *(line[:-1] + b"\r\n\r\n" for line in LINES)], 0, 0, id="saved on Windows"
         ),
+        pytest.param([line[:-1] + b"\r" for line in LINES], 0, 0, id="lone carriage returns"),
         pytest.param([*LINES, LINES[0][:50]], 1, 0, id="torn last line"),
         pytest.param([LINES[0][:50], *LINES], 1, 0, id="torn by another writer"),
         pytest.param([b"\0" * 99 + b"\xff\n", b"[" * 9999 + b"\n", *LINES], 2, 0, id="junk"),
@@ -193,6 +194,12 @@ async def test_findings_are_ranked_by_use(cli, log):
     assert server["others"] == [use("unrelated", 1)]
     assert "sdk" in {each["kind"] for each in server["findings"]}
     assert server["asks"] == {}, "the source shows that summarise can ask"
+
+
+async def test_the_page_is_the_audits(cli):
+    page = (await cli("report", SAMPLE, "--format", "html")).out
+    assert page.startswith("<!doctype html>") and "Content-Security-Policy" in page
+    assert "<td>old-agent</td>" in page and "clear_notes.asks = true" in page
 
 
 async def test_a_source_must_be_one_servers(cli, log, tmp_path):

@@ -1,6 +1,8 @@
 """Usage logs, read a line at a time. A line that cannot be used is counted and passed over."""
 
+import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -14,7 +16,7 @@ from bridge.telemetry.usage import LossRecord, QuestionRecord, RequestRecord
 AnyRecord = RequestRecord | QuestionRecord | LossRecord
 
 LINE_BYTES = 1024 * 1024
-_RECORD_START = b'{"event"'
+_RECORD_START = re.compile(rb'(?=\{"event")')
 
 
 class _Envelope(msgspec.Struct):
@@ -55,24 +57,21 @@ class Logs:
         with (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
             for line in iter(partial(file.readline, LINE_BYTES), b""):
                 try:
-                    record: AnyRecord | None = _decode(line)
+                    yield _decode(line)
                 except _UNREADABLE:
-                    record = self._salvage(line)
-                if record:
+                    yield from self._salvage(line)
+                else:
                     self.records += 1
-                    yield record
 
-    def _salvage(self, line: bytes) -> AnyRecord | None:
+    def _salvage(self, line: bytes) -> Iterator[AnyRecord]:
         """A whole record may follow a byte order mark, or the torn line of another writer."""
-        before, start, rest = line.removeprefix(b"\xef\xbb\xbf").rpartition(_RECORD_START)
-        self.damaged += bool(before)
-        line = start + rest
-        try:
-            envelope = _decode_envelope(line)
-            if envelope.v == 1 and envelope.event in _EVENTS:
-                record: AnyRecord = _decode(line)
-                return record
-            self.newer += 1
-        except _UNREADABLE:
-            self.damaged += bool(line.strip())
-        return None
+        for piece in _RECORD_START.split(line.removeprefix(codecs.BOM_UTF8)):
+            try:
+                envelope = _decode_envelope(piece)
+                if envelope.v == 1 and envelope.event in _EVENTS:
+                    yield _decode(piece)
+                    self.records += 1
+                else:
+                    self.newer += 1
+            except _UNREADABLE:
+                self.damaged += bool(piece.strip())
