@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from importlib.metadata import version as installed_version
 from typing import Any, Protocol
 
+import structlog
 from msgspec import Raw
 
 from adapters import messages
 from adapters.link import Cause, Failure, Headers, Link
 from adapters.messages import METHOD_NOT_FOUND, Fields, Id, Message, fields, read
 from adapters.revisions import CAPABILITIES, CLIENT_INFO, LEGACY, MODERN, SERVER_INFO, VERSION
+
+log = structlog.get_logger()
 
 BRIDGE_INFO = {"name": "mcp-bridge", "version": installed_version("mcp-legacy-bridge")}
 
@@ -30,6 +33,9 @@ class Peer:
 
     def notified(self, message: Message, origin: Waiter | None) -> None:
         pass
+
+    def unanswered(self, id: Id, failure: Failure) -> None:
+        """The answer to this request of the server's did not reach it."""
 
     def ended(self, failure: Failure) -> None:
         pass
@@ -180,6 +186,11 @@ class Connection:
     def failed(self, id: Id, failure: Failure) -> None:
         if waiter := self._waiters.pop(id, None):
             waiter.replied(failure)
+
+    def undelivered(self, message: Message, failure: Failure) -> None:
+        log.warning("a message did not reach the server", method=message.method, reason=str(failure))
+        if message.id is not None:
+            self._peer.unanswered(message.id, failure)
 
     def ended(self, failure: Failure) -> None:
         if self.end:

@@ -38,6 +38,9 @@ class Receiver(Protocol):
 
     def failed(self, id: Id, failure: Failure) -> None: ...
 
+    def undelivered(self, message: Message, failure: Failure) -> None:
+        """A notification or an answer did not reach the server."""
+
     def ended(self, failure: Failure) -> None: ...
 
 
@@ -78,7 +81,7 @@ class Link:
 
     def _undeliverable(self, bad: BadMessage, data: bytes = b"") -> None:
         """Leave nobody waiting on a message that cannot be read."""
-        if bad.id is None:
+        if bad.id is None or not bad.is_rpc:
             log.info("ignored server output", reason=str(bad), text=data[:200].decode(errors="replace"))
         elif bad.is_reply:
             self._receiver.failed(bad.id, Failure(Cause.BROKEN, f"the server's reply is unusable: {bad}"))

@@ -101,6 +101,7 @@ class BadMessage(Exception):
         self.id: Id | None = None
         if found:
             self.id = found[1][1:-1].decode() if found[1].startswith(b'"') else int(found[1])
+        self.is_rpc = b'"jsonrpc"' in head + tail
         self.is_reply = bool(self._REPLY.match(head))
 
     @classmethod
@@ -111,6 +112,8 @@ class BadMessage(Exception):
 # Node sends half of a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
 # Such an escape crosses the process disguised as plain text, which `encode` turns back.
 _DISGUISE = secrets.token_hex(12).encode()
+# Only a surrogate comes back, so that a caller who learns the disguise can hide nothing else in it.
+_DISGUISED = re.compile(_DISGUISE + rb"(?=[dD][89a-fA-F][0-9a-fA-F]{2})")
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|u([dD][89a-fA-F][0-9a-fA-F]{2}))")
 
 
@@ -120,7 +123,10 @@ def _disguise(escape: re.Match[bytes]) -> bytes:
 
 def encode(message: Message) -> bytes:
     """The message on one line. In valid JSON a raw line break is only ever white space."""
-    return _to_json(message).replace(_DISGUISE, b"\\u").replace(b"\n", b" ").replace(b"\r", b" ")
+    data = _to_json(message)
+    if _DISGUISE in data:
+        data = _DISGUISED.sub(rb"\\u", data)
+    return data.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
 def _parse(data: bytes) -> Message:

@@ -9,7 +9,9 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Protocol
+from typing import IO, Any, Protocol
+
+CHUNK = 65536
 
 
 class Writer(Protocol):
@@ -17,6 +19,39 @@ class Writer(Protocol):
     def get_write_buffer_size(self) -> int: ...
     def is_closing(self) -> bool: ...
     def close(self) -> None: ...
+
+
+class Gathering:
+    """Writes of one loop iteration share a system call, which is the main cost of a small message."""
+
+    # More would leave the reader idle while the rest are made.
+    MOST = 8
+
+    def __init__(self, transport: asyncio.WriteTransport) -> None:
+        self._transport = transport
+        self._soon = asyncio.get_running_loop().call_soon
+        self._parts: list[bytes] = []
+        self.is_closing = transport.is_closing
+        self.get_write_buffer_size = transport.get_write_buffer_size
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes, /) -> None:
+        self._parts.append(data)
+        if len(self._parts) == self.MOST or len(data) > CHUNK:
+            self._flush()
+        elif len(self._parts) == 1:
+            self._soon(self._flush)
+
+    def _flush(self) -> None:
+        parts, self._parts = self._parts, []
+        if parts and not self.is_closing():
+            self._transport.writelines(parts)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
 
 
 class _Callbacks(asyncio.Protocol):
@@ -49,7 +84,7 @@ async def read_from(
     def pump() -> None:
         with suppress(RuntimeError):  # the loop has closed
             with suppress(OSError):
-                while (chunk := os.read(file.fileno(), 65536)) and not stopped.is_set():
+                while (chunk := os.read(file.fileno(), CHUNK)) and not stopped.is_set():
                     loop.call_soon_threadsafe(on_data, chunk)
                     loop.call_soon_threadsafe(handled.release)
                     handled.acquire()
@@ -64,7 +99,7 @@ async def write_to(file: IO[bytes], on_end: Callable[[], object]) -> Writer:
     loop = asyncio.get_running_loop()
     if _can_poll(file):
         transport, _ = await loop.connect_write_pipe(lambda: _Callbacks(on_end), file)
-        return transport
+        return Gathering(transport)
 
     def ended() -> None:
         file.close()

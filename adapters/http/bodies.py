@@ -1,17 +1,16 @@
 """Response bodies, whole or as server-sent events, within the size limit."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+import codecs
 
 import aiohttp
-import httpx
 from aiohttp import ClientResponse
-from httpx_sse import EventSource, ServerSentEvent
+from httpx_sse import ServerSentEvent
+from httpx_sse._decoders import SSEDecoder, SSELineDecoder
 
 from adapters.link import Cause, Failure
 from adapters.messages import MAX_BYTES, BadMessage
 
 EVENT_STREAM = "text/event-stream"
-_EVENT_HEADERS = httpx.Headers({"content-type": EVENT_STREAM})
 # What a body raises when it is cut short.
 CUT = (aiohttp.ClientError, OSError)
 
@@ -33,20 +32,28 @@ async def whole(response: ClientResponse) -> bytes:
     return b"".join(chunks)
 
 
-async def events(response: ClientResponse) -> AsyncGenerator[ServerSentEvent, None]:
-    unfinished = 0
+class Events:
+    """The events of a stream. `httpx_sse.EventSource` needs an httpx response, so its decoders are used."""
 
-    async def chunks() -> AsyncIterator[bytes]:
-        nonlocal unfinished
-        while chunk := await response.content.readany():
-            # Keep-alive comments add up to no event, however long they go on.
-            if unfinished or not (chunk.startswith(b":") and chunk.endswith(b"\n")):
-                unfinished += len(chunk)
-            if unfinished > MAX_BYTES:
+    def __init__(self, response: ClientResponse) -> None:
+        self._content = response.content
+        self._text = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        self._lines, self._events = SSELineDecoder(), SSEDecoder()
+        self._ready: list[ServerSentEvent] = []
+        self._unfinished = 0
+
+    def __aiter__(self) -> "Events":
+        return self
+
+    async def __anext__(self) -> ServerSentEvent:
+        while not self._ready:
+            chunk = await self._content.readany()
+            lines = self._lines.decode(self._text.decode(chunk)) if chunk else self._lines.flush()
+            self._ready = [event for line in lines if (event := self._events.decode(line))][::-1]
+            # An empty line ends an event, or a keep-alive comment.
+            self._unfinished = 0 if "" in lines else self._unfinished + len(chunk)
+            if self._unfinished > MAX_BYTES:
                 raise _too_large()
-            yield chunk
-
-    source = httpx.Response(200, headers=_EVENT_HEADERS, content=chunks())
-    async for event in EventSource(source).aiter_sse():
-        unfinished = 0
-        yield event
+            if not (chunk or self._ready):
+                raise StopAsyncIteration
+        return self._ready.pop()

@@ -2,7 +2,6 @@
 
 import asyncio
 
-import structlog
 from aiohttp import ClientResponse
 
 from adapters import messages
@@ -11,8 +10,6 @@ from adapters.http.bodies import CUT, EVENT_STREAM
 from adapters.http.client import Client
 from adapters.link import Failure, Headers, Link
 from adapters.messages import Id, Message
-
-log = structlog.get_logger()
 
 POST_HEADERS = {"content-type": "application/json", "accept": f"application/json, {EVENT_STREAM}"}
 
@@ -43,16 +40,13 @@ class PostingLink(Link):
         try:
             await self._post(id, message, headers)
         except Failure as failure:
-            self._post_failed(id, failure)
+            if id is None:
+                self._receiver.undelivered(message, failure)
+            else:
+                self._receiver.failed(id, failure)
         finally:
             if id is not None:
                 self._awaited.pop(id, None)
-
-    def _post_failed(self, id: Id | None, failure: Failure) -> None:
-        if id is None:
-            log.warning("a message did not reach the server", reason=str(failure))
-        else:
-            self._receiver.failed(id, failure)
 
     async def _post(self, id: Id | None, message: Message, headers: Headers | None = None) -> None:
         """`id` is None unless the message awaits a reply."""

@@ -1,10 +1,8 @@
 """The HTTP+SSE transport of 2024-11-05. The session lasts exactly as long as its one stream."""
 
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from aiohttp import ClientResponse
-from httpx_sse import ServerSentEvent
 
 from adapters.http import bodies
 from adapters.http.client import Client
@@ -27,7 +25,7 @@ class SseLink(PostingLink):
         stream = self._stream = await self._get()
         if not bodies.streams(stream):
             raise self._client.refusal(stream, Cause.WRONG_TRANSPORT)
-        events = bodies.events(stream)
+        events = bodies.Events(stream)
         with suppress(*bodies.CUT):
             async for event in events:
                 if event.event == "endpoint":
@@ -44,7 +42,7 @@ class SseLink(PostingLink):
             endpoint = self._post_path + mark + query
         self._url = self._client.resolve(stream.url, endpoint, "wants messages sent to")
 
-    async def _listen(self, events: AsyncIterator[ServerSentEvent]) -> None:
+    async def _listen(self, events: bodies.Events) -> None:
         end = Failure(Cause.BROKEN, f"the event stream of {self._client.origin} ended")
         try:
             async for event in events:

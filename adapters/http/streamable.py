@@ -51,7 +51,7 @@ class StreamableLink(PostingLink):
         self.has_session = False
         self._version: str | None = None
         self._expired = False
-        self._wants_handshake_first = False
+        self._has_stream = self._wants_handshake_first = False
 
     def send(self, message: Message, headers: Headers | None = None) -> None:
         if self._version is None and message.method not in (None, "initialize"):
@@ -74,7 +74,7 @@ class StreamableLink(PostingLink):
 
     async def _listen(self, tried: asyncio.Event, confirmed: asyncio.Event) -> None:
         """Hold the GET stream for as long as the server offers one."""
-        position, failures, streamed = Position(), 0, False
+        position, failures = Position(), 0
         while True:
             failures += 1
             with suppress(Failure, *bodies.CUT):
@@ -82,7 +82,7 @@ class StreamableLink(PostingLink):
                     tried.set()
                     if bodies.streams(response):
                         failures = 0 if self.has_session else failures
-                        streamed = True
+                        self._has_stream = True
                         await self._read_events(response, None, position)
                     elif response.status != 405 and not confirmed.is_set():
                         self._wants_handshake_first = True
@@ -90,7 +90,7 @@ class StreamableLink(PostingLink):
                         continue
                     elif response.status < 500 and response.status not in (401, 409, 429):
                         # A 404 from a server that never streamed means only that it has no such route.
-                        if streamed:
+                        if self._has_stream:
                             self._check_expiry(response.status, await bodies.whole(response))
                         return
             tried.set()
@@ -108,7 +108,7 @@ class StreamableLink(PostingLink):
             body = await bodies.whole(response)
             self._check_expiry(response.status, body)
             self._read_refusal(id, message, response, body)
-        elif id is None or response.status == 202:  # after a 202, any reply comes on the GET stream
+        elif id is None or (response.status == 202 and self._has_stream):  # which will bring any reply
             return
         elif bodies.streams(response):
             await self._follow_stream(id, response)
@@ -145,7 +145,7 @@ class StreamableLink(PostingLink):
         """Pass on a stream's messages. True when the reply to `id` was among them."""
         replied = False
         with suppress(*bodies.CUT):
-            async for event in bodies.events(response):
+            async for event in bodies.Events(response):
                 position.event_id = event.id or position.event_id
                 if event.retry is not None:
                     position.delay = event.retry / 1000

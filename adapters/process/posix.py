@@ -34,6 +34,7 @@ class Family:
             time.sleep(0.01)
             self._signal(0)
         self._signal(signal.SIGKILL)
+        self._groups.clear()  # their numbers may be given to strangers now
 
     def _signal(self, number: int) -> None:
         for group in list(self._groups):

@@ -40,4 +40,6 @@ class Family:
         """The job knows its members."""
 
     def end(self, grace: float) -> None:
-        self._kernel.CloseHandle(self._job)
+        if self._job:
+            self._kernel.CloseHandle(self._job)
+            self._job = ctypes.c_void_p()

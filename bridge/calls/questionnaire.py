@@ -8,12 +8,12 @@ from bridge.protocol.questions import Question
 
 
 class Questionnaire:
-    """`keys` name the first questions. `early` are answers that came with the call's first request."""
+    """`keys` name the server's first questions. `early` are answers that came with the call's first request."""
 
     def __init__(self, keys: Sequence[str], early: dict[str, Fields]) -> None:
         self.open: dict[str, Question] = {}
         self.lacking: set[str] = set()  # kinds that were refused because the caller did not declare them
-        self._keys, self._early = keys, early
+        self._keys, self._early = iter(keys), early
         self._counts: Counter[str] = Counter()
         self._answered: list[tuple[Question, Fields]] = []
 
@@ -26,9 +26,10 @@ class Questionnaire:
         if question.kind not in declared:
             self._refuse(question)
             return False
-        noun, position = question.kind.partition(".")[0], self._counts.total()
+        noun = question.kind.partition(".")[0]
         self._counts[noun] += 1
-        key = self._keys[position] if position < len(self._keys) else f"{noun}-{self._counts[noun]}"
+        key = f"{noun}-{self._counts[noun]}"
+        key = key if question.id is None else next(self._keys, key)
         self.open[key] = question
         # An answer given blind must not go to what may be another call's question.
         if key not in self._early or question.among:

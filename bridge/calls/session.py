@@ -14,10 +14,11 @@ from cachetools import TTLCache
 
 from adapters import messages
 from adapters.connection import Waiter
-from adapters.link import Failure
+from adapters.link import Cause, Failure
 from adapters.messages import INTERNAL_ERROR, Fields, Id, Message, fields, read
 from bridge.calls.call import Call
 from bridge.calls.catalogue import Catalogue
+from bridge.calls.failures import ServerFailed
 from bridge.calls.matching import PATIENCE, Matcher
 from bridge.calls.occupant import SHARED, Key, Occupant, Server
 from bridge.calls.passthrough import Passthrough
@@ -64,6 +65,7 @@ class Session(Occupant):
         self._progress: dict[int, Call] = {}
         self._last_token = 0
         self._open_questions: dict[Id | None, Question] = {}
+        self._carriers: WeakValueDictionary[Id | None, Call] = WeakValueDictionary()
         self._log_level = len(LEVELS)
         self._matcher_timer: asyncio.TimerHandle | None = None
 
@@ -113,7 +115,7 @@ class Session(Occupant):
         if method not in questions.METHODS or (method == ROOTS and not self.roots.offered):
             super().asked(message, origin)
             return
-        question = Question(method, message.params or {}, partial(self._answer, message.id))
+        question = Question(method, message.params or {}, partial(self._answer, message.id), message.id)
         self._open_questions[message.id] = question
         prover = self.tasks.get(questions.related_task(message.params) or "", origin)
         if isinstance(prover, Call) and prover.may_ask and (method != ROOTS or self.roots.relayed):
@@ -147,7 +149,13 @@ class Session(Occupant):
             question.settle("No call that could have asked this is in flight")
             return
         question.among = tuple(dict.fromkeys(candidate.request.name or "" for candidate in among))
+        self._carriers[question.id] = call
         call.take(question)
+
+    def unanswered(self, id: Id, failure: Failure) -> None:
+        if call := self._carriers.get(id):
+            broken = Failure(Cause.BROKEN, f"the answer did not reach the server: {failure}")
+            call.fail(ServerFailed(broken, self.server.settings, self))
 
     def report(self, kind: str, calls: Sequence[Call]) -> None:
         named = [call.request for call in calls if call.request.method != "resources/read"]

@@ -3,6 +3,8 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from anyio import move_on_after
+
 from adapters.messages import Fields, Message, raw, read
 from bridge.protocol import results
 from bridge.protocol.errors import missing_capabilities
@@ -33,12 +35,9 @@ async def complete(call: "Call", steps: list[Fields]) -> None:
         session.report("elicitation.url", [call])
     answers = await asyncio.gather(*[call.ask(ELICITATION, step) for step in steps])
     if all(isinstance(answer, dict) and read(answer, "action", str) == "accept" for answer in answers):
-        try:
-            async with asyncio.timeout(session.server.settings.url_timeout):
-                for event in done:
-                    await event.wait()
-        except TimeoutError:
-            pass  # the notification is optional
+        with move_on_after(session.server.settings.url_timeout):  # the notification is optional
+            for event in done:
+                await event.wait()
     else:
         call.finish(
             results.setback(call.request.method, "The user did not open the page that the server requires.")

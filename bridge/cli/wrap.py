@@ -1,5 +1,6 @@
 """`mcp-bridge wrap`. The server is started before the bridge has loaded, so that both load at once."""
 
+import signal
 import sys
 from typing import Any
 
@@ -32,6 +33,7 @@ def wrap(target: tuple[str, ...], config: str | None, **values: Any) -> None:
         if others:
             raise SettingsError(f"{config} names several servers, and wrap takes one: use serve")
         child = None
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until the event loop takes over
         try:
             if server.command:
                 child = Child(server.command, plan.environment.for_child(server), server.cwd)

@@ -49,8 +49,6 @@ class Handler:
         )
 
     async def _dispatch(self, request: Request) -> Outcome:
-        if request.method == "tools/call" and self.server.tool_filter:
-            self.server.tool_filter.check(request.params)
         if request.state is not None and self.rounds.issued(request.state):
             outcome = await self.rounds.resume(request)
         elif request.method in _TASK_METHODS and self.tasks.find(request.caller, request.name):
@@ -79,6 +77,8 @@ class Handler:
             if not isinstance(routed, Key):
                 return routed
             key = routed
+        if method == "tools/call" and self.server.tool_filter:
+            self.server.tool_filter.check(request.params)
         session = await pool.acquire(key, request)
         try:
             if method not in HARMLESS and key in pool.losses:
@@ -183,17 +183,18 @@ class Handler:
         own = self.pool.key_for(request)
         key = own if wanted.resource_subscriptions else self.pool.catalogue_key_for(request)
 
-        async def reopen() -> None:
-            (await self.pool.acquire(key, request)).release()
+        async def connect() -> Session:
+            session = await self.pool.acquire(key, request)
+            session.release()  # a listener does not keep a session from being evicted
+            return session
 
-        session = await self.pool.acquire(key, request)
-        session.release()  # a listener does not keep a session from being evicted
+        session = await connect()
         if session.passthrough:
             return await self._relay(session, request)
         if wanted.task_ids and TASKS not in request.client.capabilities.kinds:
             raise missing_capabilities([TASKS])
         wanted.task_ids = [id for id in wanted.task_ids if self.tasks.find(request.caller, id)]
-        return await self.pool.listeners.listen(request, wanted, session, own, reopen)
+        return await self.pool.listeners.listen(request, wanted, session, own, connect)
 
     def drain(self) -> None:
         """Refuse new work. Calls that have begun may finish, with their round trips."""

@@ -3,10 +3,14 @@
 import asyncio
 import os
 import sys
+from contextlib import suppress
+
+from anyio import move_on_after
 
 from adapters import messages, pipes
 from adapters.background import Background
 from adapters.lines import Lines
+from adapters.link import Failure
 from adapters.messages import INVALID_REQUEST, BadMessage, Id, Message, read
 from bridge.front.conversation import Conversation
 from bridge.front.handler import Handler
@@ -52,13 +56,10 @@ class StdioFront:
         await self._input_ended.wait()
         await asyncio.sleep(0)  # let the last requests begin
         self._handler.pool.listeners.close()
-        try:
-            async with asyncio.timeout(drain_timeout):
-                await self._work.finish()
-                if self._old:
-                    await self._old.work.finish()
-        except TimeoutError:
-            pass
+        with move_on_after(drain_timeout):
+            await self._work.finish()
+            if self._old:
+                await self._old.work.finish()
         self._output.close()
         await asyncio.sleep(FLUSH_WAIT)
         self.stop()
@@ -131,6 +132,8 @@ class StdioFront:
         if probes:
             await asyncio.wait(probes, timeout=self._handler.settings.start_timeout)
         for probed in list(pool.occupants.values()):
+            with suppress(Failure):
+                await probed.opened()  # ending a slow first start would throw its download away
             if not (probed.has_state or probed.holds):
                 pool.retire(probed, "the client went on with initialize")
         await pool.closed_so_far()

@@ -54,7 +54,7 @@ class Listener:
         meta = read(params, "_meta", Fields) or {}
         return {**params, "_meta": raw({**meta, SUBSCRIPTION_ID: self.request.id})}
 
-    async def stream(self, reopen: Callable[[], Awaitable[None]]) -> None:
+    async def stream(self, reopen: Callable[[], Awaitable[Session]]) -> None:
         channel = self.request.channel
         while not self.closing:
             await self.wake.wait()
@@ -68,7 +68,8 @@ class Listener:
             while self.orphaned and not self.closing:
                 await asyncio.sleep(REOPEN_DELAY)
                 with suppress(RpcError):
-                    await reopen()
+                    # A server that has migrated meanwhile needs the client's own request.
+                    self.closing |= bool((await reopen()).passthrough)
                     self.orphaned = False
 
 
@@ -108,7 +109,7 @@ class Listeners:
         wanted: Filter,
         session: Session,
         own: Key,
-        reopen: Callable[[], Awaitable[None]],
+        reopen: Callable[[], Awaitable[Session]],
     ) -> Fields:
         """Streams until the caller leaves or the bridge closes. `wanted.task_ids` must be the caller's."""
         if len(wanted.resource_subscriptions) > MAX_SUBSCRIPTIONS:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from adapters.messages import INVALID_PARAMS, Fields, raw, read
+from adapters.messages import INVALID_PARAMS, Fields, Id, raw, read
 from bridge.protocol.errors import RpcError
 from bridge.protocol.results import RELATED_TASK
 
@@ -61,6 +61,7 @@ class Question:
     method: str
     params: Fields
     settle: Callable[[Fields | str], object]
+    id: Id | None = None  # None for the bridge's own
     kind: str = ""
     among: tuple[str, ...] = ()  # the calls that may have asked, when that is in doubt
     shown: bool = False

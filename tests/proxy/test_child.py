@@ -45,7 +45,9 @@ async def test_noise_does_no_harm(stage, puppet):
     client = await stage.wrap(*puppet.target, env={"LC_ALL": "C", "PYTHONUTF8": "0"})
     call = client.call("t")
     session, request = await puppet.called()
-    session.print(b'Server v1 ready!\n\n\r\n{"level":"info"}\n[1]\n\xff\xfe\x00\n42\nloading... ')
+    session.print(
+        b'Server v1 ready!\n\n\r\n{"level":"info"}\n[1]\n\xff\xfe\x00\n42\n{"id":2,"result":1}\nloading... '
+    )
     reply = '{"jsonrpc":"2.0","id":ID,"result":{"content":[{"text":"世界 😀 \u2028 BAD"}]}}\r\n'
     for byte in reply.replace("ID", str(request["id"])).encode().replace(b"BAD", b"\xff"):
         session.print(bytes([byte]))

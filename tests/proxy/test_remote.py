@@ -9,7 +9,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from tests.support.clients import text_result
+from tests.support.clients import accept, text_result
 from tests.support.processes import eventually
 
 STREAM = {"content-type": "text/event-stream"}
@@ -176,6 +176,16 @@ async def test_a_failure_is_one_error_and_the_call_is_not_resent(stage, puppet, 
     on(puppet, "tools/list", respond, times=1)
     assert (await client.request("tools/list")).result["tools"] == []
     assert client.wire.unclaimed.empty()
+
+
+async def test_an_answer_that_is_refused_fails_its_call(stage, puppet):
+    del puppet.routine["tools/call"]
+    call = (await stage.wrap(*puppet.target)).call("t")
+    session, _ = await puppet.called()
+    session.elicit("?")
+    await call
+    on(puppet, "POST", lambda *_: web.Response(status=413), times=1)
+    assert "the answer did not reach the server" in (await call.answer(accept("Ada"))).error["message"]
 
 
 async def test_a_server_that_is_down_is_used_once_it_is_up(stage, puppet):

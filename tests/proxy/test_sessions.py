@@ -224,7 +224,7 @@ async def test_handles_give_way_to_the_servers_own_names(stage, puppet):
     pages = {None: {"tools": [own], "nextCursor": "2"}, "2": {"tools": [{"name": "open_session"}]}}
     puppet.routine["tools/list"] = lambda params: pages[params.get("cursor")]
     puppet.routine["tools/call"] = lambda params: text_result(json.dumps(params))
-    client = await stage.serve("--sessions", "handle", *puppet.target)
+    client = await stage.serve("--sessions", "handle", "--allow-tool", "[lo]*", *puppet.target)
     handle = await open_session(client, "bridge_open_session")
     first, second = [
         (await client.request("tools/list", **cursor)).result for cursor in ({}, {"cursor": "2"})
