@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 
 from bridge.audit.checks.server import Server
-from bridge.audit.checks.sessions import has_stdio
+from bridge.audit.checks.sessions import has_stdio, serves_http
 from bridge.audit.report import Verdict
 from bridge.audit.source.files import shown
 from bridge.audit.source.project import Project
@@ -15,15 +15,12 @@ def serve_command(server: Server, verdict: Verdict) -> str | None:
     if verdict == "unknown":
         return None
     mode = "pooled" if verdict == "stateless" else "caller"
-    is_http = not has_stdio(server) and _listens(server)
-    target = "SERVER_URL" if is_http else f"-- {shlex.join(_start_command(server))}"
-    return f"mcp-bridge serve --sessions {mode} {target}"
-
-
-def _listens(server: Server) -> bool:
-    return bool(
-        server.calls("listen", "serve", "run", "start", "sse_app", "streamable_http_app", "serve_forever")
+    target = (
+        "SERVER_URL"
+        if serves_http(server) and not has_stdio(server)
+        else f"-- {shlex.join(_start_command(server))}"
     )
+    return f"mcp-bridge serve --sessions {mode} {target}"
 
 
 def _start_command(server: Server) -> list[str]:

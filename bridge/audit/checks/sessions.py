@@ -8,6 +8,7 @@ from bridge.audit.flow import constants, sdk
 from bridge.audit.flow.model import EVERYTHING, Obj, Site, Values
 from bridge.audit.report import Finding
 from bridge.audit.source import ir
+from bridge.audit.state.influence import is_session
 
 _STDIO = ("StdioServerTransport", "stdio_server", "run_stdio_async", "serveStdio")
 _SSE = ("SSEServerTransport", "SseServerTransport", "sse_app", "run_sse_async", "create_sse_app", "serveSSE")
@@ -103,6 +104,11 @@ def has_stdio(server: Server) -> bool:
     )
 
 
+def serves_http(server: Server) -> bool:
+    runs_http = any(_transports(server, use) - {"stdio"} for use in server.sdk_calls(*_RUNNERS))
+    return runs_http or bool(server.by_hand or server.sdk_calls(*_SSE, *_STREAMABLE, "createMcpHandler"))
+
+
 def _sse(server: Server) -> Iterator[Finding]:
     message = "HTTP+SSE is served"
     runs = [use for use in server.sdk_calls(*_RUNNERS) if "sse" in _transports(server, use)]
@@ -180,8 +186,7 @@ def _holds_transport(values: Values) -> bool:
 
 def _session_objects(server: Server) -> Iterator[Finding]:
     for use in server.members("session_id", "sessionId"):
-        assert isinstance(use.expr, ir.Member)
-        if any("context" in path.lower() for path in server.sdk_paths(use.expr.base, use.site)):
+        if is_session(server.solver, use.expr, use.site):
             yield use.finding("session-object", ir.spell(use.expr), "a handler reads its session's id")
     stored = [
         (use.call.args[0], use.site, use.call.line, ir.last_name(use.call) == "setattr")

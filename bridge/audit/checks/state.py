@@ -7,7 +7,7 @@ from bridge.audit.flow.model import Site
 from bridge.audit.report import Finding, Place
 from bridge.audit.source import ir
 from bridge.audit.state.influence import Source
-from bridge.audit.state.judge import reach_of
+from bridge.audit.state.judge import MANY_TOOLS, reach_of
 from bridge.audit.state.variables import CALLS, Variable
 
 _BY_KEY = {
@@ -40,8 +40,12 @@ def _variable(server: Server, variable: Variable) -> Finding:
     )
     finding.writers = _names(server, reach_of(variable.writes))
     finding.readers = _names(server, readers)
-    written = _places(server, "written", ((write.site, write.line) for write in variable.writes))
-    read = _places(server, "read", ((read.site, read.expr.line) for read in variable.reads))
+    # The most telling place of each sort goes first: a real change, and a use by a tool that made none.
+    writes = sorted(variable.writes, key=lambda write: (write.is_reset, write.site.path != finding.path))
+    writers = reach_of(writes)
+    reads = sorted(variable.reads, key=lambda read: (not read.site.reach & ~writers, read.use == "test"))
+    written = _places(server, "written", ((write.site, write.line) for write in writes))
+    read = _places(server, "read", ((read.site, read.expr.line) for read in reads))
     finding.related = written + read
     return finding
 
@@ -55,7 +59,7 @@ def _places(server: Server, note: str, accesses: Iterable[tuple[Site, int]]) -> 
     for site, line in accesses:
         place = Place(site.path, line, note)
         reach[place] = reach.get(place, 0) | site.reach
-    return [Place(each.path, each.line, note, tuple(_names(server, reach[each]))) for each in sorted(reach)]
+    return [Place(each.path, each.line, note, tuple(_names(server, reach[each]))) for each in reach]
 
 
 def _process_state(server: Server) -> Iterator[Finding]:
@@ -72,7 +76,8 @@ def _process_state(server: Server) -> Iterator[Finding]:
         given = change.value if isinstance(change, ir.Assign) else change
         is_restored = sum(other[0].frame is site.frame and other[1] == what for other in changes) > 1
         is_chosen = server.state.influence.of(given, site) & Source.ARGUMENT
-        if (writers := _names(server, site.reach)) and is_chosen and not is_restored:
+        writers = _names(server, site.reach)
+        if 0 < len(writers) < MANY_TOOLS and is_chosen and not is_restored:
             finding = Finding.of(
                 "implicit-state", site.path, change.line, what, f"a call changes {what} for later calls"
             )

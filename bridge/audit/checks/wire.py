@@ -9,6 +9,7 @@ from bridge.audit.report import Finding
 from bridge.audit.source import ir
 from bridge.audit.state.influence import Source
 
+_REQUIRED = ("server/discover", "resultType", "ttlMs", "cacheScope")
 _RETIRED_CODES = (32002, 32042)
 _RESERVED_CODES = range(32023, 32100)
 # Codes whose meaning is told from the words beside them: (code, words, whether they should be there).
@@ -46,8 +47,7 @@ def check(server: Server) -> Iterator[Finding]:
 def _missing_fields(server: Server) -> Iterator[Finding]:
     if not (dispatch := server.by_hand):
         return
-    missing = [] if server.handlers("server/discover") else ["server/discover"]
-    missing += [field for field in ("resultType", "ttlMs", "cacheScope") if not server.has_word(field)]
+    missing = [word for word in _REQUIRED if not server.has_word(word)]
     if missing:
         message = f"the server never sends or answers {', '.join(f'`{name}`' for name in missing)}"
         yield Finding.of("missing-field", dispatch.site.path, dispatch.line, missing[0], message)
@@ -65,6 +65,7 @@ def _error_codes(server: Server) -> Iterator[Finding]:
             if isinstance(sign := use.around[0], ir.Op)
             and sign.operator == "unary_operator"
             and not use.is_compared
+            and not _is_listed(use)
         ]
 
     for code in (*_RETIRED_CODES, *_RESERVED_CODES):
@@ -81,6 +82,12 @@ def _error_codes(server: Server) -> Iterator[Finding]:
                 yield use.finding("error-code", f"-{code}", f"error code -{code} {status}")
     for call in server.calls("UrlElicitationRequiredError"):
         yield call.finding("error-code", "error code -32042 is retired")
+
+
+def _is_listed(number: Use) -> bool:
+    """One of a list of codes to recognise."""
+    sign, *outer = number.around
+    return bool(outer) and isinstance(outer[0], ir.Collection) and sign in outer[0].items
 
 
 def _headers(server: Server) -> Iterator[Finding]:
@@ -103,7 +110,7 @@ def _headers(server: Server) -> Iterator[Finding]:
 
 def _options(server: Server) -> Iterator[Finding]:
     for use in _fields(server, "elicitationId", "elicitation_id"):
-        if any(ir.last_name(outer) == "elicit_url" or _has_url(outer) for outer in use.around[:1]):
+        if any(ir.last_name(outer) == "elicit_url" or _has_mode(outer) for outer in use.around[:1]):
             yield use.finding("elicitation-id", "elicitationId", "`elicitationId` is sent")
     for use in _fields(server, "includeContext", "include_context"):
         if ir.string(use.expr) in ("thisServer", "allServers"):
@@ -132,8 +139,8 @@ def _options(server: Server) -> Iterator[Finding]:
             yield use.finding("oauth-client", specifier, "the SDK's OAuth client is used")
 
 
-def _has_url(expr: ir.Expr) -> bool:
-    return "url" in (expr.keywords if isinstance(expr, ir.Call) else getattr(expr, "fields", ()))
+def _has_mode(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Collection) and "mode" in expr.fields
 
 
 def _fields(server: Server, *names: str) -> Iterator[Use]:

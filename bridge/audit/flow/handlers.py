@@ -67,6 +67,8 @@ class HandlerSearch:
             return
         if invocation.foreign and all(map(sdk.is_client, invocation.foreign)):
             return
+        if not invocation.foreign and self._is_on_another_library(call, site):
+            return
         name = sdk.leaf(next(iter(invocation.foreign))) if invocation.foreign else ir.last_name(call)
         frames = list(invocation.callbacks)
         if name in sdk.SETTERS and call.args:
@@ -85,6 +87,12 @@ class HandlerSearch:
                 elif keyword == "tools":
                     for frame, closure in invocation.callbacks.items():
                         yield Handler("tools/call", self.name_of(closure), site, value.line, [frame])
+
+    def _is_on_another_library(self, call: ir.Call, site: Site) -> bool:
+        """A registrar's name is trusted on a receiver that was lost track of, but not on a known stranger."""
+        callee = call.callee.callee if isinstance(call.callee, ir.Call) else call.callee
+        receivers = self._solver.values(callee.base, site) if isinstance(callee, ir.Member) else ()
+        return bool(receivers) and all(isinstance(each, Obj) and each.kind == "foreign" for each in receivers)
 
     def _named(self, method: str, call: ir.Call, invocation: Invocation, site: Site) -> Iterator[Handler]:
         options = call.callee if isinstance(call.callee, ir.Call) else call
@@ -110,7 +118,7 @@ class HandlerSearch:
             method = self._method_named(target.key, site)
         elif target.name in _OVERRIDES and isinstance(assign.value, ir.Function):
             for owner in self._solver.holders(self._solver.values(target.base, site)):
-                bases = [sdk.leaf(path) for path in _foreign_bases(owner) if sdk.is_sdk(path)]
+                bases = [sdk.leaf(path) for path in owner.foreign_bases() if sdk.is_sdk(path)]
                 is_tool = any(base.endswith("Tool") for base in bases)
                 if bases and is_tool == (target.name in ("execute", "run")):
                     method = _OVERRIDES[target.name]
@@ -240,8 +248,3 @@ def _wrapped_by(closure: Closure) -> Closure | None:
     maker = closure.env
     given = [value for param in maker.function.params[:1] for value in maker.cell(param).values]
     return given[0] if len(given) == 1 and isinstance(given[0], Closure) else None
-
-
-def _foreign_bases(obj: Obj) -> list[str]:
-    parents = [owner.cells[ir.PARENT] for owner in obj.lineage() if ir.PARENT in owner.cells]
-    return [value for cell in parents for value in cell.values if isinstance(value, str)]

@@ -125,7 +125,7 @@ class Heap:
             self._contexts[shared] = self.open(
                 Frame(function, closure.env, depth, serving, bool(code and context))
             )
-        return self._contexts.setdefault(key, self._contexts[shared])
+        return self._contexts[shared]
 
     def open(self, frame: Frame) -> Frame:
         frame.sites = [Site(step, frame) for step in frame.function.steps]

@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from bridge.audit.flow import sdk
-from bridge.audit.flow.model import ELEMENT, Argument, Closure, Obj, Site, Value, Values
+from bridge.audit.flow.model import ELEMENT, INSTANCES, Argument, Closure, Obj, Site, Value, Values
 from bridge.audit.source import ir
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ COPIES = {
     "getmembers",
     *VIEWS,
 }
+LOADS = re.compile("load|parse|read|list|split", re.I)
+"""Functions that return plain data, by the look of their names."""
 
 _CONTAINER = re.compile(
     r"dict|set|deque|defaultdict|Counter|SimpleNamespace|fromEntries|(Weak)?(Map|Set)|Array|\w*(Dict|Dictionary|LRU)"
@@ -64,6 +66,9 @@ class Library:
         name = sdk.leaf(next(iter(paths))) if paths else ir.last_name(callee)
         if any(map(sdk.is_sdk, paths)) or (not paths and name in sdk.REGISTRARS):
             return self._sdk_call(call, arguments, site)
+        if name == "__new__" and arguments:
+            classes = (each for each in arguments[0].values if isinstance(each, Obj))
+            return [instance for each in classes for instance in solver.read(each.cell(INSTANCES), site)]
         if not paths and isinstance(callee, ir.Member):
             receivers = solver.values(callee.base, site)
             return self._method(name, receivers, callee.base, call, arguments, site)
@@ -154,11 +159,17 @@ class Library:
             nested = solver.elements(tuple(results), site) if name == "flatMap" else ()
             solver.put(mapped, None, (*results, *nested), None, site)
             return [mapped]
+        if name == "copy":
+            copy = solver.allocate(Obj(containers[0].kind, site, call))
+            solver.put(copy, ir.PARENT, containers, None, site)
+            solver.put(copy, None, elements, None, site)
+            return [copy]
         if name in VIEWS:
             return [*containers, *(arguments[0].values if arguments and name == "concat" else ())]
         if name == "get" and call.args and (key := ir.string(call.args[0])):
-            stored = solver.member(containers, ELEMENT, call, site)
-            elements = (*solver.member(containers, key, call, site), *stored)
+            invocation = site.invocation(call)
+            invocation.member = invocation.member or ir.Member(call.line, base, key, call.args[0])
+            elements = solver.member(containers, key, invocation.member, site)
         return [*elements, *(arguments[1].values if len(arguments) > 1 else ())] if name in GETS else results
 
     def _insert(self, name: str, containers: tuple[Obj, ...], arguments: list[Argument], site: Site) -> None:

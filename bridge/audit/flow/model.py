@@ -48,6 +48,10 @@ class Obj:
                 ]
         return line
 
+    def foreign_bases(self) -> list[str]:
+        parents = [owner.cells[ir.PARENT] for owner in self.lineage() if ir.PARENT in owner.cells]
+        return [value for cell in parents for value in cell.values if isinstance(value, str)]
+
 
 class Closure(NamedTuple):
     function: ir.Function
@@ -113,6 +117,8 @@ class Invocation:
     """The server's functions that were handed to foreign code, which is assumed to call them."""
     foreign: dict[str, None] = field(default_factory=dict)
     result: Values = ()
+    member: ir.Member | None = None
+    """`table["key"]`, when the call is `table.get("key")`."""
     element: ir.Expr | None = None
     """What the callback of `forEach` and its kin is given."""
 

@@ -334,7 +334,10 @@ class Solver(Heap):
     def construct(
         self, kind: Obj, arguments: list[Argument], expr: ir.Expr, site: Site, *, assumed: bool = False
     ) -> Obj:
-        instance = self.allocate(Obj("instance", site, expr, parent=kind), kind)
+        # A class that defines `__new__` is taken to be a singleton, whose instance lasts as long as it does.
+        is_singleton = "__new__" in kind.cells and bool(kind.cells["__new__"].stores)
+        place = (kind.site, kind.made_by) if is_singleton else (site, expr)
+        instance = self.allocate(Obj("instance", *place, parent=kind), kind)
         given_code = any(_is_code(value) for argument in arguments for value in argument.values)
         instance.carries_code |= not site.frame.serving and (given_code or not kind.cell(INSTANCES).values)
         self.put(instance, ir.PARENT, (kind,), None, site)
@@ -345,7 +348,7 @@ class Solver(Heap):
                 if isinstance(initializer, Closure):
                     self.invoke(initializer._replace(receiver=instance), arguments, expr, site)
         self._run_special(instance, ir.CONSTRUCTOR, arguments, expr, site)
-        for hook in ("__post_init__", "__aenter__", "__enter__"):
+        for hook in ("__new__", "__post_init__", "__aenter__", "__enter__"):
             self._run_special(instance, hook, [], expr, site)
         return instance
 

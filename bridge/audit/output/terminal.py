@@ -78,8 +78,8 @@ def _finding(finding: Finding) -> Iterator[str]:
     if word and (found := re.search(rf"(?<!\w){word}(?!\w)", source, re.I)):
         yield f"{_margin('')} {' ' * found.start()}{_coloured('^' * len(found[0]), finding.severity)}"
     for note in ("written", "read", "changed"):
-        if places := [place for place in finding.related if place.note == note]:
-            yield _place(max(places, key=lambda place: len(place.tools)), finding)
+        if place := next((place for place in finding.related if place.note == note), None):
+            yield _place(place, finding)
     for role, tools in tool_notes(finding):
         yield from _note(role, tools)
 

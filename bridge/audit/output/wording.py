@@ -27,9 +27,8 @@ def tally(report: Report) -> str:
     counts = report.counts
     found = ", ".join(count(counts[each], _NOUNS.get(each, each)) for each in SEVERITIES if counts[each])
     aside = f" ({len(report.suppressed)} ignored or in the baseline)" if report.suppressed else ""
-    scope = (
-        f"{count(report.files, 'file')}, {count(report.lines, 'line')}, {count(len(report.tools), 'tool')}"
-    )
+    scope = f"{count(report.files, 'file')}, {count(report.lines, 'line')}"
+    scope += f", {count(len(report.tools), 'tool')}" if report.tools else ""
     return f"{found or 'No findings'}{aside} in {scope}."
 
 

@@ -18,7 +18,7 @@ PARENT = "<parent>"
 EXPORTED = "<exported>"
 SETTER = "<set>"
 
-CONSTRUCTORS = {"__init__", "__post_init__", "constructor", FIELDS}
+CONSTRUCTORS = {"__new__", "__init__", "__post_init__", "constructor", FIELDS}
 
 
 @dataclass(slots=True, eq=False)

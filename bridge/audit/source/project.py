@@ -18,7 +18,7 @@ from bridge.audit.source.syntax import first_error, line, parse
 Progress = Callable[[int, int], None]
 """Told how many of a server's files have been read, and how many there are."""
 
-_MINIFIED_LINE_LENGTH = 500
+_MAX_CALLS_IN_A_LINE = 200
 # esbuild and Bun head each inlined file with its path.
 _BUNDLED_LIBRARY = re.compile(r"^// \S*node_modules/\S+\n(?:(?!// \S+\.[cm]?[jt]sx?$).*\n)*", re.M)
 
@@ -94,7 +94,7 @@ def _lower(path: Path, resolve: Callable[[str], Path | None], skipped: list[Skip
         source, libraries = _BUNDLED_LIBRARY.subn(lambda found: "\n" * found[0].count("\n"), source)
         if libraries:
             skipped.append(Skipped(path, "the libraries bundled into it", by_design=True))
-        if len(source) > _MINIFIED_LINE_LENGTH * (len(module.lines) + 3):
+        if any(text.count("(") > _MAX_CALLS_IN_A_LINE for text in source.split("\n")):
             raise Unreadable("minified")
     root = parse(source.encode(errors="replace"), language)
     (PythonLowering if module.is_python else JavaScriptLowering)(module, resolve).run(root)

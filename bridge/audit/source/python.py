@@ -12,6 +12,7 @@ from bridge.audit.source.syntax import line, parts, text
 
 _UNPACKING = {"pattern_list", "tuple_pattern", "list_pattern", "tuple", "list", "as_pattern_target"}
 _TYPE_WRAPPERS = {"Optional", "Union", "Annotated", "Final", "ClassVar"}
+_RECORD_MARKS = {"dataclass", "define", "BaseModel", "BaseSettings", "NamedTuple", "Struct"}
 _MEMOIZERS = {"cache", "lru_cache"}
 
 
@@ -284,8 +285,7 @@ class PythonLowering(Lowering):
         self.assign(target, ir.Class(target.line, target.name, bases))
         self.scope = Scope(outer := self.scope)
         self.assign(self.declare(ir.PARENT, target.line), ir.Op(target.line, "or", bases))
-        marks = set(map(ir.last_name, [*decorators, *bases]))
-        is_record = bool(marks & {"dataclass", "define", "BaseModel", "BaseSettings", "NamedTuple", "Struct"})
+        is_record = not _RECORD_MARKS.isdisjoint(map(ir.last_name, [*decorators, *bases]))
         fields: list[Node] = []
         for member in parts(node.child_by_field_name("body")):
             inner = member.child_by_field_name("definition") or member
@@ -295,7 +295,7 @@ class PythonLowering(Lowering):
                 self._method(inner, self._decorators(member), target)
             elif inner.type != "assignment":
                 self.emit(self.lower(member))
-            elif is_record and annotation and "ClassVar" not in annotation:
+            elif annotation and "ClassVar" not in annotation and (is_record or _is_field_call(inner)):
                 fields.append(inner)
             else:
                 attribute = ir.Member(line(inner), target, text(inner.child_by_field_name("left")))
@@ -346,6 +346,10 @@ class PythonLowering(Lowering):
                 pending += arguments if text(head).rpartition(".")[2] in _TYPE_WRAPPERS else [head]
             elif node.type != "call":
                 pending += parts(node)
+
+
+def _is_field_call(assignment: Node) -> bool:
+    return text(assignment.child_by_field_name("right")).startswith(("Field(", "field(", "PrivateAttr("))
 
 
 def _decorated(value: ir.Expr, decorators: list[ir.Expr]) -> ir.Expr:

@@ -9,7 +9,8 @@ from bridge.audit.flow import constants, library, sdk
 from bridge.audit.flow.model import Cell, Obj, Site
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
-from bridge.audit.state.holders import Cells, Holders
+from bridge.audit.state.holders import Cells, Holders, is_opaque
+from bridge.audit.state.influence import is_session
 
 Effect = Literal["set", "put", "add", "count", "remove", "drive", "navigate"]
 """Replace the value, store under a key, append, do arithmetic, take out, act on a live resource such as a
@@ -41,12 +42,39 @@ class Write:
     key: ir.Expr | None = None
     if_missing: bool = False
 
+    @property
+    def is_reset(self) -> bool:
+        """It removes something, or sets an empty value."""
+        value = self.value
+        if self.effect != "set":
+            return self.effect == "remove"
+        if isinstance(value, ir.Call):
+            return not value.arguments and ir.last_name(value) in ("dict", "list", "set", "Map", "Set")
+        if isinstance(value, ir.Collection):
+            return not value.children()
+        return isinstance(value, ir.Const) and not value.value
+
 
 @dataclass(frozen=True)
 class Read:
     use: Use
     site: Site
     expr: ir.Expr
+
+    @property
+    def keys(self) -> list[ir.Expr]:
+        """What it is looked up by: `k` in `table[k]` and `table.get(k)`."""
+        keys = []
+        for node in ir.nodes(self.site.step.expr):
+            if isinstance(node, ir.Member) and node.base is self.expr and node.key:
+                keys.append(node.key)
+            elif (
+                isinstance(node, ir.Call)
+                and isinstance(node.callee, ir.Member)
+                and node.callee.base is self.expr
+            ):
+                keys += node.args[:1] if node.callee.name in library.GETS else []
+        return keys
 
 
 @dataclass
@@ -107,7 +135,7 @@ class AccessSearch:
         self._visit(assign.value, site, "value", whole=assign.how == "return" or not _is_plain(assign))
         if isinstance(target, ir.Name) and target.variable and target.variable.imported and assign.how == "=":
             return
-        if isinstance(target, ir.Member) and _is_not_a_change(target, site):
+        if isinstance(target, ir.Member) and self._is_not_a_change(target, site):
             return
         if_missing = assign.how == "default"
         effect: Effect = "remove" if assign.how == "delete" else "count" if assign.how == "update" else "set"
@@ -121,12 +149,18 @@ class AccessSearch:
         elif isinstance(target, ir.Member):
             effect = "remove" if target.name == "length" else "put" if effect == "set" else effect
             write = Write(effect, site, line, assign.value, target.key, if_missing)
-            if not self._solver.values(target.base, site) or not self._has_setter(target, site):
-                self._record(self._holders.of(target.base, site), write)
+            self._record(self._holders.of(target.base, site), write)
             self._visit(target, site, "test" if if_missing else None)
 
-    def _has_setter(self, target: ir.Member, site: Site) -> bool:
-        return target in site.invocations and bool(site.invocations[target].targets)
+    def _is_not_a_change(self, target: ir.Member, site: Site) -> bool:
+        function = site.frame.function
+        is_own = isinstance(target.base, ir.Name) and target.base.variable is function.receiver
+        return (
+            (is_own and function.name in ir.CONSTRUCTORS)  # Filling in a new object.
+            or target.name == "lastIndex"  # Rewinding a regular expression.
+            or target in site.invocations  # A setter, whose own steps say what changes.
+            or is_session(self._solver, target.base, site)  # That has a rule of its own.
+        )
 
     def _call(self, call: ir.Call, site: Site, use: Use | None) -> None:
         name, invocation = ir.last_name(call), site.invocation(call)
@@ -151,6 +185,8 @@ class AccessSearch:
             and not (name in library.GETS and is_result_used)
         ):
             self._visit(callee.base, site, None)
+        elif invocation.member:
+            self._visit(invocation.member, site, use)
         elif is_foreign and name in ("has", "includes"):
             self._visit(callee.base, site, "test")
         elif is_foreign and name in library.GETS:
@@ -211,7 +247,7 @@ class AccessSearch:
             return False
         made = [value.made_by for value in values if isinstance(value, Obj) and value.kind == "foreign"]
         if not made:
-            return method in _ONLY_ON_CONTAINERS
+            return method in _ONLY_ON_CONTAINERS and not all(map(is_opaque, self._holders.of(base, site)))
         # A library's object that is made from nothing, such as a board or a graph, has nowhere else to go.
         return any(
             isinstance(call, ir.Call) and not call.arguments and not _CLIENT.search(ir.spell(call))
@@ -229,13 +265,6 @@ class AccessSearch:
                 for member in obj.cells.values() if isinstance(obj, Obj) and obj.kind == "record" else ():
                     if member in self._found and self._found[member].writes:
                         self._found[member].reads += reads
-
-
-def _is_not_a_change(target: ir.Member, site: Site) -> bool:
-    """A constructor filling in its new object, or a regular expression being rewound."""
-    function = site.frame.function
-    is_own = isinstance(target.base, ir.Name) and target.base.variable is function.receiver
-    return (is_own and function.name in ir.CONSTRUCTORS) or target.name == "lastIndex"
 
 
 def _is_plain(assign: ir.Assign) -> bool:

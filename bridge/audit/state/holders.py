@@ -1,10 +1,11 @@
 """Which variables and fields outlive a call, and which of them an expression's value was taken from."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from bridge.audit.flow import library
 from bridge.audit.flow.constants import field
-from bridge.audit.flow.model import ELEMENT, EVERYTHING, Cell, Frame, Obj, Site, Store
+from bridge.audit.flow.model import ELEMENT, EVERYTHING, Cell, Closure, Frame, Obj, Site, Store
 from bridge.audit.flow.solver import PASS_THROUGH, Solver
 from bridge.audit.source import ir
 
@@ -47,7 +48,11 @@ class Holders:
         is_certain = bool(fields) and all(map(self.outlives_calls, self._objects(expr.base, site)))
         for cell in fields:
             owner = cell.owner
-            if isinstance(owner, Frame) or (is_certain and not owner.is_container):
+            if (
+                isinstance(owner, Frame)
+                or (is_certain and not owner.is_container)
+                or _is_shared(owner, fields)
+            ):
                 found[cell] = None
                 continue
             parents = self.of(expr.base, site)
@@ -103,6 +108,8 @@ class Holders:
         if invocation.targets:
             results = [frame.cell(frame.function.result) for frame in invocation.targets]
             return _union([self._stored_in(cell, inside) for cell in results[:MAX_HOLDERS]])
+        if invocation.member:
+            return self.of(invocation.member, site, inside=inside)
         if invocation.foreign:
             is_same = (
                 name in library.SAME or name in ("getattr", "next") or (inside and name in library.COPIES)
@@ -111,7 +118,8 @@ class Holders:
         if isinstance(call.callee, ir.Member) and (
             name in library.GETS or (inside and name in library.VIEWS)
         ):
-            return self.of(call.callee.base, site, inside=True)
+            holders = self.of(call.callee.base, site, inside=True)
+            return {holder: None for holder in holders if not is_opaque(holder)}
         return {}
 
     def _stored_in(self, cell: Cell, inside: bool) -> Cells:
@@ -153,11 +161,22 @@ class Holders:
         """Made by code that no handler runs. Anything else lasts only if something that lasts holds it."""
         return obj.site is None or not (obj.site.reach or obj.site.frame.function in self._per_call)
 
+    @cached_property
+    def _kept_frames(self) -> set[Frame]:
+        """The frames of factories that a call ran, and whose closures it left in a global."""
+        modules = (frames[0] for function, frames in self._solver.frames.items() if function.role == "module")
+        kept = set()
+        for value in [value for module in modules for cell in module.cells.values() for value in cell.values]:
+            for held in value.cell(EVERYTHING).values if isinstance(value, Obj) else (value,):
+                if isinstance(held, Closure) and value in held.env.cell(held.env.function.result).values:
+                    kept.add(held.env)
+        return kept
+
     def _variable_lasts(self, cell: Cell, use: Site) -> bool:
         frame = cell.owner
         assert isinstance(frame, Frame)
         if frame.function in self._per_call:
-            return False
+            return frame is not use.frame and frame in self._kept_frames
         declared = next((store.site for store in cell.stores), None)
         if frame is use.frame and use.reach:
             # A hand-written server's loop: only what was declared before it carries over.
@@ -173,12 +192,26 @@ def is_set_up(store: Store) -> bool:
     return not store.site.reach or store.site.frame.function.name in ir.CONSTRUCTORS
 
 
+def is_opaque(cell: Cell) -> bool:
+    """It holds a library's object, such as an API client, whose `get` and `push` are not a container's."""
+    if any(isinstance(value, Obj) and value.kind != "foreign" for value in cell.values):
+        return False
+    calls = [store.value for store in cell.stores if isinstance(store.value, ir.Call)]
+    return bool(calls) and not any(library.LOADS.search(ir.last_name(call)) for call in calls)
+
+
 def is_parameter(cell: Cell) -> bool:
     if not isinstance(frame := cell.owner, Frame):
         return False
     return any(
         param and frame.cells.get(param) is cell for param in (*frame.function.params, frame.function.rest)
     )
+
+
+def _is_shared(owner: Obj, fields: list[Cell]) -> bool:
+    """A class attribute that no instance replaces. A model's defaults are copied, so they are not shared."""
+    is_model = any(base.endswith(("Model", "Settings")) for base in owner.foreign_bases())
+    return owner.kind == "class" and all(cell.owner is owner for cell in fields) and not is_model
 
 
 def _is_in_literal(cell: Cell) -> bool:

@@ -113,4 +113,4 @@ def is_session(solver: Solver, expr: ir.Expr, site: Site) -> bool:
     """The session's id or the session itself, as a request's context gives them."""
     if not isinstance(expr, ir.Member) or expr.name not in ("session", "session_id", "sessionId"):
         return False
-    return any(re.search("context", path, re.I) for path in sdk_paths(solver, expr.base, site))
+    return any("Context()" in path or "_context" in path for path in sdk_paths(solver, expr.base, site))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bridge.audit.flow import constants
+from bridge.audit.flow import constants, library
 from bridge.audit.flow.model import Cell, Frame, Site
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
@@ -16,7 +16,7 @@ from bridge.audit.state.influence import Influence, Source, is_listener
 _CALLERS_SEARCHED = 3
 _GUARDS_SEARCHED = 12
 _SCOPED = {"WeakMap", "WeakSet", "WeakKeyDictionary", "ContextVar", "AsyncLocalStorage", "local"}
-_LOADER = re.compile("load|parse|read", re.I)
+MANY_TOOLS = 5
 _FROM_OUTSIDE = Source.ARGUMENT | Source.EVENT | Source.SESSION | Source.USER
 
 # Behaviour cannot tell a hit counter from a game's score, so a name breaks such ties.
@@ -69,7 +69,7 @@ class Judge:
             for write in self._changes
             if write.effect == "set"
             and isinstance(write.value, ir.Call)
-            and _LOADER.search(ir.last_name(write.value))
+            and library.LOADS.search(ir.last_name(write.value))
             and not (write.if_missing or self._is_on_miss(write.site))
         ]
         return bool(loads) and not reach_of(self.reads) & self._tools & ~reach_of(loads)
@@ -91,7 +91,7 @@ class Judge:
     def _matters(self, write: Write) -> bool:
         source = self._influence.of(write.value, write.site)
         chosen = bool(self._source(write) & _FROM_OUTSIDE)
-        if self._is_metric:
+        if self._is_metric or (write.effect != "add" and not source & Source.EVENT and self._is_plumbing()):
             return False
         if source & Source.CLOCK and not source & _FROM_OUTSIDE and self._is_scalar(write):
             return self._is_stopwatch()
@@ -102,7 +102,9 @@ class Judge:
         if write.if_missing or self._is_cache or self._is_on_miss(write.site):
             return self._fill_matters(write, source)
         if write.effect == "put":
-            return bool(self._dependents()) or (chosen and not self._is_undone(write))
+            return bool(self._dependents()) or (
+                chosen and not self._is_undone(write) and not self._is_in_flight()
+            )
         if not chosen:
             return self._mostly_dependents() and not self._is_undone(write)
         return bool(self._dependents()) or self._survives_to_next_call(write)
@@ -139,6 +141,21 @@ class Judge:
             is_used = any(read.use != "test" for read in self.reads)
             return bool(dependents) or (is_used and self._is_stored_as_given(write))
         return self._mostly_dependents() and bool(source & Source.ARGUMENT or not self._is_cache)
+
+    def _is_plumbing(self) -> bool:
+        """Kept up to date by many tools on their way, with none that depends on another having done so."""
+        everywhere = all(
+            (write.site.reach & self._tools).bit_count() >= MANY_TOOLS for write in self._changes
+        )
+        return everywhere and not self._dependents()
+
+    def _is_in_flight(self) -> bool:
+        """An entry under a key that no caller knows, which the tool that makes it also removes."""
+        removers = reach_of(each for each in self.writes if each.effect == "remove" and each.key)
+        is_asked_for = any(
+            self._influence.of(key, read.site) & Source.ARGUMENT for read in self.reads for key in read.keys
+        )
+        return not self._writers & ~removers and not is_asked_for
 
     def _is_stopwatch(self) -> bool:
         """Times are a throttle's, unless one tool takes them and another reads them."""
@@ -184,8 +201,8 @@ class Judge:
 
     def _is_reset(self, write: Write) -> bool:
         if write.effect != "set":
-            return write.effect == "remove"
-        if _is_empty(write.value):
+            return write.is_reset
+        if write.is_reset:
             initial = [store.value for store in self._cell.stores if is_set_up(store)]
             return not any(isinstance(value, ir.Const) and value.value for value in initial)
         return isinstance(write.value, ir.Call | ir.Collection) and self._is_pruning(write.value, write.site)
@@ -315,14 +332,6 @@ def _follows(later: ir.Step, earlier: ir.Step) -> bool:
     """Whether `later` runs whenever `earlier` has, as far as their guards show."""
     taken = {guard for guard in ir.guards(later.guard) if guard.holds}
     return later.index > earlier.index and taken <= set(ir.guards(earlier.guard))
-
-
-def _is_empty(value: ir.Expr | None) -> bool:
-    if isinstance(value, ir.Call):
-        return not value.arguments and ir.last_name(value) in ("dict", "list", "set", "Map", "Set")
-    if isinstance(value, ir.Collection):
-        return not value.children()
-    return isinstance(value, ir.Const) and not value.value
 
 
 def _is_answer(site: Site) -> bool:

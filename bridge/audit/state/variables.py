@@ -52,8 +52,9 @@ class StateSearch:
         state |= {cell: judge for cell, judge in judges.items() if judge.moves_with(branches)}
 
         variables: dict[tuple[Path, int, str], Variable] = {}
-        for cell, judge in state.items():
-            outer = self._outermost(cell, state)
+        outermost = {cell: self._outermost(cell, state) for cell in state}
+        for cell, outer in sorted(outermost.items(), key=lambda pair: pair[0] is not pair[1]):
+            judge = state[cell]
             name, site, line = define(outer)
             variable = variables.setdefault(
                 (site.path, line, name), Variable(name, site, line, self._key(outer))
@@ -88,35 +89,23 @@ class StateSearch:
         return any(write.effect in ("put", "add") for write in self.accesses.get(cell, Accesses()).writes)
 
     def _key(self, cell: Cell) -> Key:
-        source = Source.NONE
-        keyed = [write for write in self.accesses.get(cell, Accesses()).writes if write.effect != "remove"]
-        for write in keyed:
+        accesses = self.accesses.get(cell, Accesses())
+        stored = looked_up = Source.NONE
+        for write in accesses.writes:
+            stored |= self.influence.of(write.key, write.site)
             if write.effect == "add":
-                source |= self.influence.of(write.value, write.site) & Source.SESSION
-            if write.key and not isinstance(write.key, ir.Const):
-                source |= self.influence.of(write.key, write.site) or Source.MEMORY
-        if source & Source.SESSION:
+                stored |= self.influence.of(write.value, write.site) & Source.SESSION
+        for read in accesses.reads:
+            for key in read.keys:
+                looked_up |= self.influence.of(key, read.site)
+        if (stored | looked_up) & Source.SESSION:
             return "session"
-        if source & Source.USER:
+        if (stored | looked_up) & Source.USER:
             return "user"
-        is_looked_up = any(
-            self.influence.of(key, read.site) & Source.ARGUMENT
-            for read in self.accesses.get(cell, Accesses()).reads
-            for key in _keys_used(read)
-        )
-        return "argument" if source and is_looked_up else "none"
-
-
-def _keys_used(read: Read) -> list[ir.Expr]:
-    keys = []
-    for node in ir.nodes(read.site.step.expr):
-        if isinstance(node, ir.Member) and node.base is read.expr and node.key:
-            keys.append(node.key)
-        elif (
-            isinstance(node, ir.Call) and isinstance(node.callee, ir.Member) and node.callee.base is read.expr
-        ):
-            keys += node.args[:1]
-    return keys
+        # A position in a list is no handle: it means something else after the next call.
+        is_list = any(isinstance(value, Obj) and value.kind == "list" for value in cell.values)
+        is_keyed = not is_list or any(write.effect == "put" for write in accesses.writes)
+        return "argument" if looked_up & Source.ARGUMENT and is_keyed else "none"
 
 
 def define(cell: Cell) -> tuple[str, Site, int]:

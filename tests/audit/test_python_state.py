@@ -1,0 +1,459 @@
+"""State in Python servers, and the harmless things that look like it."""
+
+from textwrap import dedent
+
+import pytest
+
+PRELUDE = """\
+import functools, os, sqlite3, time, uuid, json, httpx
+from collections import defaultdict
+from dataclasses import dataclass, field
+from mcp.server.fastmcp import Context, FastMCP
+mcp = FastMCP("x")
+"""
+
+STATE = {
+    "global": """
+        project = None  # <- implicit-state
+        @mcp.tool()
+        def select(name):
+            global project
+            project = name
+        @mcp.tool()
+        def build(): return f"built {project}"
+    """,
+    "counter": """
+        score = 0  # <- implicit-state
+        @mcp.tool()
+        def bump():
+            global score
+            score += 1
+            return score
+    """,
+    "field behind a lazy singleton": """
+        class Notes:
+            def __init__(self):
+                self.items = []  # <- implicit-state
+            def add(self, text): self.items.append(text)
+        _notes = None
+        def notes():
+            global _notes
+            if _notes is None:
+                _notes = Notes()
+            return _notes
+        @mcp.tool()
+        def add(text): notes().add(text)
+        @mcp.tool()
+        def show(): return notes().items
+    """,
+    "cached singleton": """
+        class Game:
+            def __init__(self):
+                self.moves = []  # <- implicit-state
+        @functools.lru_cache
+        def game(): return Game()
+        @mcp.tool()
+        def move(to):
+            game().moves.append(to)
+            return len(game().moves)
+    """,
+    "class attribute": """
+        class Settings:
+            region = "eu"  # <- implicit-state
+            @classmethod
+            def choose(cls, region): cls.region = region
+        @mcp.tool()
+        def choose(region): Settings.choose(region)
+        @mcp.tool()
+        def deploy(): return Settings.region
+    """,
+    "class attribute behind an object for each call": """
+        class Ledger:
+            entries = []  # <- implicit-state
+            def add(self, entry): self.entries.append(entry)
+        @mcp.tool()
+        def add(entry): Ledger().add(entry)
+        @mcp.tool()
+        def show(): return Ledger().entries
+    """,
+    "singleton by __new__": """
+        class Ledger:
+            _only = None
+            def __new__(cls):
+                if cls._only is None:
+                    cls._only = super().__new__(cls)
+                    cls._only.entries = []  # <- implicit-state
+                return cls._only
+        @mcp.tool()
+        def add(entry): Ledger().entries.append(entry)
+        @mcp.tool()
+        def show(): return Ledger().entries
+    """,
+    "closure": """
+        def register(server):
+            last = None  # <- implicit-state
+            @server.tool()
+            def diff(text):
+                nonlocal last
+                before, last = last, text
+                return before == text
+        register(mcp)
+    """,
+    "lifespan": """
+        @dataclass
+        class App:
+            todo: list = field(default_factory=list)  # <- implicit-state
+        async def lifespan(server):
+            yield App()
+        app = FastMCP("y", lifespan=lifespan)
+        @app.tool()
+        def add(text, ctx: Context): ctx.request_context.lifespan_context.todo.append(text)
+        @app.tool()
+        def show(ctx: Context): return ctx.request_context.lifespan_context.todo
+    """,
+    "key of a dict": """
+        state = {
+            "user": None,  # <- implicit-state
+            "url": "https://example.org",
+        }
+        @mcp.tool()
+        def login(user): state["user"] = user
+        @mcp.tool()
+        def whoami(): return state.get("user"), state["url"]
+    """,
+    "handles, with the fields behind them": """
+        class Job:
+            def __init__(self): self.log = []
+        jobs = {}  # <- memory-handle
+        @mcp.tool()
+        def start():
+            job = str(uuid.uuid4())
+            jobs[job] = Job()
+            return job
+        @mcp.tool()
+        def note(job, text):
+            jobs[job].log.append(text)
+            return jobs[job].log
+    """,
+    "get or create": """
+        chats = {}  # <- memory-handle
+        @mcp.tool()
+        def chat(thread, text):
+            if thread not in chats:
+                chats[thread] = []
+            history = chats[thread]
+            history.append(text)
+            return httpx.post("/chat", json=history).text
+    """,
+    "defaultdict": """
+        seen = defaultdict(list)  # <- memory-handle
+        @mcp.tool()
+        def tag(name, label):
+            seen[name].append(label)
+            return seen[name]
+    """,
+    "one tool for get and set": """
+        store = {}  # <- memory-handle
+        @mcp.tool()
+        def memory(action, key, value=None):
+            if action == "set":
+                store[key] = value
+            elif action == "delete":
+                del store[key]
+            return store.get(key)
+    """,
+    "prepare and confirm": """
+        pending = {}  # <- memory-handle
+        @mcp.tool()
+        def prepare(order):
+            token = uuid.uuid4().hex
+            pending[token] = order
+            return token
+        @mcp.tool()
+        def confirm(token): return httpx.post("/orders", json=pending.pop(token)).text
+    """,
+    "connect first": """
+        db = None  # <- implicit-state
+        @mcp.tool()
+        def connect():
+            global db
+            if not db:
+                db = sqlite3.connect("app.db")
+        @mcp.tool()
+        def query(sql): return db.execute(sql).fetchall()
+    """,
+    "flag": """
+        unlocked = False  # <- implicit-state
+        @mcp.tool()
+        def unlock():
+            global unlocked
+            unlocked = True
+        @mcp.tool()
+        def erase():
+            if not unlocked:
+                raise ValueError("unlock first")
+    """,
+    "credentials on a client": """
+        client = httpx.Client(base_url="https://example.org")  # <- implicit-state
+        @mcp.tool()
+        def login(token): client.headers["Authorization"] = token
+        @mcp.tool()
+        def me(): return client.get("/me").text
+    """,
+    "lazy browser page": """
+        page = None  # <- implicit-state
+        async def current():
+            global page
+            if page is None:
+                page = await launch()
+            return page
+        @mcp.tool()
+        async def visit(url): await (await current()).goto(url)
+        @mcp.tool()
+        async def title(): return await (await current()).title()
+    """,
+    "namespace of a REPL": """
+        scope = {}  # <- implicit-state
+        @mcp.tool()
+        def run(code): exec(code, scope)
+    """,
+    "database in memory": """
+        db = sqlite3.connect(":memory:")  # <- implicit-state
+        @mcp.tool()
+        def query(sql): return db.execute(sql).fetchall()
+    """,
+    "working directory": """
+        @mcp.tool()
+        def cd(path):
+            os.chdir(path)  # <- implicit-state
+    """,
+    "mutable default": """
+        def remember(text, seen=[]):  # <- implicit-state
+            seen.append(text)
+            return seen
+        @mcp.tool()
+        def say(text): return remember(text)
+    """,
+    "property and super": """
+        class Base:
+            def __init__(self):
+                self._mode = "a"  # <- implicit-state
+            @property
+            def mode(self): return self._mode
+            @mode.setter
+            def mode(self, value): self._mode = value
+        class Editor(Base):
+            def __init__(self): super().__init__()
+        editor = Editor()
+        @mcp.tool()
+        def switch(mode): editor.mode = mode
+        @mcp.tool()
+        def status(): return editor.mode
+    """,
+    "by session": """
+        carts = {}  # <- session-state
+        @mcp.tool()
+        def add(item, ctx: Context):
+            key = id(ctx.session)  # <- session-object
+            carts.setdefault(key, []).append(item)
+            return carts[key]
+    """,
+    "on the session": """
+        @mcp.tool()
+        def pick(name, ctx: Context):
+            ctx.session.picked = name  # <- session-object
+        @mcp.tool()
+        def picked(ctx: Context): return ctx.session.picked
+    """,
+    "by user": """
+        from mcp.server.auth.middleware.auth_context import get_access_token
+        themes = {}  # <- user-state
+        @mcp.tool()
+        def set_theme(theme): themes[get_access_token().client_id] = theme
+        @mcp.tool()
+        def theme(): return themes.get(get_access_token().client_id)
+    """,
+    "tool added by a call": """
+        @mcp.tool()
+        def unlock():
+            mcp.add_tool(lambda: 1, name="secret")  # <- varying-list
+    """,
+    "across files, under other names": """
+        from shop import basket as shared
+        from shop.views import View
+        view = View(shared.ITEMS)
+        @mcp.tool()
+        def add(item): shared.put(item)
+        @mcp.tool()
+        def show(): return view.render()
+        --- shop/basket.py
+        ITEMS = []  # <- implicit-state
+        def put(item): ITEMS.append(item)
+        --- shop/views.py
+        class View:
+            def __init__(self, rows): self.rows = rows
+            def render(self): return ", ".join(self.rows)
+    """,
+}
+
+HARMLESS = {
+    "fill on miss, with upkeep": """
+        pages = {}
+        @mcp.tool()
+        def fetch(url):
+            if url in pages:
+                return pages[url]
+            page = {"links": []}
+            page["links"].append(httpx.get(url).text)
+            pages[url] = page
+            return page
+        @mcp.tool()
+        def forget(): pages.clear()
+        @mcp.tool()
+        def size(): return len(pages)
+    """,
+    "cache class": """
+        class Expiring:
+            def __init__(self): self.data = {}
+            def get(self, key):
+                entry = self.data.get(key)
+                if entry and entry[1] < time.time():
+                    del self.data[key]
+                return entry
+            def set(self, key, value): self.data[key] = (value, time.time() + 60)
+        recent = Expiring()
+        @mcp.tool()
+        def weather(city):
+            if hit := recent.get(city):
+                return hit
+            result = httpx.get(city).json()
+            recent.set(city, result)
+            return result
+    """,
+    "lazy client and token": """
+        class Api:
+            def __init__(self): self.http, self.token, self.expires = None, None, 0
+            def call(self, path):
+                if self.http is None:
+                    self.http = httpx.Client()
+                if time.time() > self.expires:
+                    self.token = self.http.post("/login", data=os.environ["KEY"]).text
+                    self.expires = time.time() + 3600
+                return self.http.get(path, headers={"token": self.token})
+        api = Api()
+        @mcp.tool()
+        def a(path): return api.call(path)
+        @mcp.tool()
+        def b(): return api.call("/b")
+    """,
+    "throttle": """
+        last, window = 0.0, []
+        def pace():
+            global last, window
+            window = [each for each in window if each > time.time() - 60]
+            if len(window) > 10 or time.time() - last < 1:
+                time.sleep(1)
+            last = time.time()
+            window.append(last)
+        @mcp.tool()
+        def search(text): pace()
+    """,
+    "written at start-up": """
+        config = {}
+        def main():
+            config["root"] = os.environ["ROOT"]
+            mcp.run()
+        @mcp.tool()
+        def root(): return config["root"]
+    """,
+    "written, never read": """
+        audit_trail = []
+        @mcp.tool()
+        def act(what): audit_trail.append(what)
+    """,
+    "an object for each call": """
+        class Report:
+            def __init__(self): self.rows = []
+            def add(self, row): self.rows.append(row)
+        EMPTY = Report()
+        @mcp.tool()
+        def make(row):
+            report = Report()
+            report.add(row)
+            return report.rows
+        @mcp.tool()
+        def empty(): return EMPTY.rows
+    """,
+    "a local that hides a global, and a copy": """
+        items, DEFAULTS = [], {"limit": 1}
+        @mcp.tool()
+        def first(item):
+            items = []
+            items.append(item)
+            options = DEFAULTS.copy()
+            options["limit"] = item
+            return items, options
+        @mcp.tool()
+        def second(): return items, DEFAULTS["limit"]
+    """,
+    "external store": """
+        import redis
+        db = redis.Redis()
+        @mcp.tool()
+        def put(key, value): db.set(key, value)
+        @mcp.tool()
+        def get(key): return db.get(key)
+    """,
+    "working copy of a file": """
+        class Tasks:
+            def __init__(self): self.data = {"tasks": []}
+            def load(self): self.data = json.load(open("tasks.json"))
+        tasks = Tasks()
+        @mcp.tool()
+        def add(text):
+            tasks.load()
+            tasks.data["tasks"].append(text)
+            json.dump(tasks.data, open("tasks.json", "w"))
+        @mcp.tool()
+        def show():
+            tasks.load()
+            return tasks.data["tasks"]
+    """,
+    "work in flight": """
+        running, next_id = {}, 0
+        @mcp.tool()
+        async def query(sql):
+            global next_id
+            next_id += 1
+            key = next_id
+            running[key] = start(sql)
+            try:
+                return await running[key]
+            finally:
+                del running[key]
+    """,
+    "scraper that always navigates": """
+        page = launch()
+        @mcp.tool()
+        async def scrape(url):
+            await page.goto(url)
+            return await page.content()
+    """,
+    "words in comments and strings": '''
+        @mcp.tool()
+        def explain():
+            """Never reads Mcp-Session-Id, and never calls ctx.elicit()."""
+            # session.create_message("sampling/createMessage")
+            return "initialize, ping and roots/list are gone"
+    ''',
+}
+
+
+@pytest.mark.parametrize("case", STATE)
+def test_state_is_found_where_it_is_defined(check, case):
+    assert check(PRELUDE + dedent(STATE[case])).verdict == "needs-session"
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_harmless_writes_leave_a_server_stateless(check, case):
+    assert check(PRELUDE + dedent(HARMLESS[case])).verdict == "stateless"
