@@ -52,7 +52,7 @@ class Events:
             self._ready = [event for line in lines if (event := self._events.decode(line))][::-1]
             # An empty line ends an event, or a keep-alive comment.
             self._unfinished = 0 if "" in lines else self._unfinished + len(chunk)
-            if self._unfinished > MAX_BYTES:
+            if self._unfinished > MAX_BYTES or any(len(event.data) > MAX_BYTES for event in self._ready):
                 raise _too_large()
             if not (chunk or self._ready):
                 raise StopAsyncIteration

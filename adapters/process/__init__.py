@@ -4,6 +4,7 @@ This package imports little, so that `wrap` can start the server before it loads
 """
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -24,6 +25,9 @@ TERMINATE_GRACE = 1.0
 
 def cannot_start(command: Sequence[str], error: OSError) -> str:
     """Arguments often hold keys, so only the program is named."""
+    program, *rest = re.split(r"(?<==)|\s", command[0], maxsplit=1)
+    if rest and isinstance(error, FileNotFoundError) and error.filename == command[0]:
+        return f"cannot start {program}...: no such program; give each argument as a word of its own"
     where = "" if error.filename in (None, command[0]) else f" ({error.filename})"
     return f"cannot start {command[0]}: {error.strerror}{where}"
 

@@ -9,6 +9,10 @@ from bridge.settings import ServerSettings
 MEMORY_RESET = "The server's memory was reset: redo any set-up that earlier calls did"
 
 
+def unanswered() -> RpcError:
+    return RpcError(INTERNAL_ERROR, "No answer came in time (--input-timeout)")
+
+
 class ServerFailed(RpcError):
     """`lost` is the key of the session, when this error tells the caller that its state is gone."""
 

@@ -8,7 +8,7 @@ from bridge.protocol.questions import Question
 
 
 class Questionnaire:
-    """`keys` name the server's first questions. `early` are answers that came with the call's first request."""
+    """`keys` name the server's first questions. `early` answers came with the call's first request."""
 
     def __init__(self, keys: Sequence[str], early: dict[str, Fields]) -> None:
         self.open: dict[str, Question] = {}

@@ -8,8 +8,9 @@ from itertools import count
 
 from cachetools import TTLCache
 
-from adapters.messages import INTERNAL_ERROR, fields
+from adapters.messages import fields
 from bridge.calls.call import Call
+from bridge.calls.failures import unanswered
 from bridge.protocol import results
 from bridge.protocol.errors import Outcome, RpcError, overloaded
 from bridge.protocol.headers import Mirror, require_mirrored
@@ -132,7 +133,7 @@ class Rounds:
 
     def _expire(self, serial: int) -> None:
         if parked := self._drop(serial):
-            parked.call.fail(RpcError(INTERNAL_ERROR, "No answer came in time (--input-timeout)"))
+            parked.call.fail(unanswered())
 
     def _drop(self, serial: int) -> Parked | None:
         parked = self._parked.pop(serial, None)

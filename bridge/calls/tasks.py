@@ -13,6 +13,7 @@ from adapters.connection import Reply
 from adapters.link import Failure
 from adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Fields, Message, fields, raw, read
 from bridge.calls.call import Call
+from bridge.calls.failures import unanswered
 from bridge.calls.session import Session
 from bridge.protocol import results
 from bridge.protocol.capabilities import TASKS
@@ -74,6 +75,7 @@ class TaskCall(Call):
             self._tell_cancelled()
         elif TASKS in self.request.client.capabilities.kinds and not (self.abandoned or self.parked):
             self._receipt = self._tasks.adopt(self)
+            self._park()
             self._wake()
 
     @property
@@ -101,16 +103,17 @@ class TaskCall(Call):
                     self.update(status)
 
     def deliver(self, answers: dict[str, Fields]) -> None:
-        self.questions.accept(answers)
-        self.questions.deliver()
-        self._changed()
+        if self.outcome is None:
+            self.questions.accept(answers)
+            self._set_timer(None)
+            self.go()
+            self._changed()
 
     def stop(self) -> None:
         """As for any call, questions are refused first: the Python SDK dies of the other order."""
         if self.outcome is None:
             self._cancelled = True
             self.fail(RpcError(INTERNAL_ERROR, "The task was cancelled"))
-            self._changed()
 
     def finish(self, outcome: Outcome) -> None:
         self.session.tasks.pop(self.legacy_id or "", None)
@@ -125,13 +128,25 @@ class TaskCall(Call):
 
     def _has_new_question(self) -> None:
         if self.detached:
-            self._changed()
+            self._park()
         else:
             super()._has_new_question()
 
     def _park(self) -> None:
         if not self.detached:
             super()._park()
+        elif self.asking:
+            self._pause()
+            self._set_timer(self._expire, self.session.server.settings.input_timeout)
+            self._changed()
+
+    def _expire(self) -> None:
+        if self.asking:  # else the server has withdrawn its question
+            self.fail(unanswered())
+
+    def fail(self, error: RpcError) -> None:
+        super().fail(error)
+        self._changed()
 
     def _changed(self) -> None:
         self._updated = _now()

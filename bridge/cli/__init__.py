@@ -1,6 +1,8 @@
 """The `mcp-bridge` command. Each subcommand is imported only when it is used."""
 
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 import click
 
@@ -38,3 +40,5 @@ def main() -> None:
     Example:
       mcp-bridge wrap -- python old_server.py
     """
+    if isinstance(sys.stdout, TextIOWrapper):  # a redirect on Windows cannot encode every tool's name
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -144,11 +144,10 @@ async def test_a_crash_fails_calls_at_once_and_the_next_call_restarts(stage, fro
     assert not any(map(alive, family))
 
 
+@pytest.mark.parametrize("words", [["no-such-program", "--key=secret"], ["no-such-program --key secret"]])
 @pytest.mark.parametrize("command", ["wrap", "serve"])
-def test_a_missing_command_is_named_in_one_line(command):
-    done = subprocess.run(
-        [*BRIDGE, command, "--", "no-such-program", "--key=secret"], capture_output=True, text=True
-    )
+def test_a_missing_command_is_named_in_one_line(command, words):
+    done = subprocess.run([*BRIDGE, command, "--", *words], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     (line,) = done.stderr.splitlines()
     assert "no-such-program" in line

@@ -75,6 +75,16 @@ async def test_a_task_is_its_callers_alone(client, puppet):
     assert (await client.request("tasks/get", taskId=id)).result["status"] == "working"
 
 
+async def test_a_tasks_question_expires(stage, client, puppet):
+    client = (await stage.serve("--input-timeout", 0.2, *puppet.target)).but(capabilities=client.capabilities)
+    call, session, _ = await started(client, puppet)
+    session.elicit("Which?", _meta=RELATED)
+    assert "error" in await session.receive(None)
+    assert (
+        "--input-timeout" in (await reaches(client, (await call).result["taskId"], "failed"))["statusMessage"]
+    )
+
+
 async def test_cancelling_a_task(client, puppet):
     call, session, _ = await started(client, puppet)
     await client.request("tasks/cancel", taskId=(await call).result["taskId"])

@@ -181,6 +181,14 @@ async def test_the_http_surface(stage, puppet):
     assert (await quiet).text == "at last"
 
 
+async def test_an_endless_header_is_refused(stage, puppet):
+    client = await stage.serve(*puppet.target)
+    reader, writer = await asyncio.open_connection("127.0.0.1", client.wire.base.rpartition(":")[2])
+    writer.write(b"POST /mcp HTTP/1.1\r\nx: " + b"x" * 70_000)
+    assert b"64 KiB" in await reader.read(1000)
+    writer.close()
+
+
 async def test_callers_who_leave_at_any_point_harm_nobody(stage, puppet):
     puppet.echo()
     client = await stage.serve(*puppet.target)
