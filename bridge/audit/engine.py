@@ -50,9 +50,10 @@ def audit_server(root: Path, progress: Progress) -> Report:
 
 @contextmanager
 def _room_to_work() -> Iterator[None]:
-    """The analysis recurses as deep as the source nests, and makes no garbage for the collector to find."""
+    """The analysis recurses as deep as the source nests, and makes no garbage until it is over."""
     limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    gc.collect(0)  # All that the last server left is still in the youngest generation.
     gc.disable()
     try:
         yield

@@ -1,5 +1,6 @@
 """`mcp-bridge audit`."""
 
+import gc
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -102,8 +103,11 @@ def _audit(servers: list[Path], baseline: Path | None) -> "list[Report]":
         known = suppress.read_baseline(baseline) if baseline else None
     except suppress.BadBaseline as error:
         raise Failure(str(error)) from error
+    gc.disable()
     with progress_bar() as advance:
         reports = audit(servers, advance)
+    gc.freeze()  # The process is about to end, and collecting the analysis would add a fifth to its time.
+    gc.enable()
     if known:
         suppress.apply_baseline(known, reports)
     return reports

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from bridge.audit.flow import constants, sdk
 from bridge.audit.flow.handlers import SERVICES, Handler
 from bridge.audit.flow.model import Frame, Site
+from bridge.audit.flow.program import solve
 from bridge.audit.flow.reach import Reach
-from bridge.audit.flow.solver import Solver
 from bridge.audit.report import Finding
 from bridge.audit.source import ir
 from bridge.audit.source.project import Project
@@ -48,8 +48,7 @@ class CallUse(NamedTuple):
 class Server:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.solver = Solver(list(project.modules.values()))
-        self.solver.solve()
+        self.solver = solve(list(project.modules.values()))
         self.reach = Reach(self.solver)
         self.state = StateSearch(self.solver, self.reach)
         self.variables = self.state.run()

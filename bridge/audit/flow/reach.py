@@ -1,7 +1,7 @@
 """Marks each step with the handlers that can run it: one bit each, spread along the call graph."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 
 from bridge.audit.flow import constants
@@ -22,6 +22,8 @@ class Reach:
         self._solver = solver
         self._search = HandlerSearch(solver)
         self._bits: dict[tuple[str, str | None], int] = {}
+        self._names = ["any request"]
+        self._by_method: Counter[str] = Counter()
         self._labels: dict[tuple[Frame, ir.Guard], int] = {}
         self._pending: deque[Frame] = deque()
         self.handlers = self._search.run()
@@ -37,21 +39,26 @@ class Reach:
 
     def of(self, *methods: str) -> int:
         """The bits of the handlers of these methods."""
-        return sum(bit for (method, _), bit in self._bits.items() if method in methods)
+        return sum(self._by_method[method] for method in methods)
 
     def names(self, reach: int) -> list[str]:
         """A tool by its name; anything else by its method, with its name if it has one."""
-        return sorted(
-            name if name and method == "tools/call" else f"{method} {name or ''}".strip()
-            for (method, name), bit in self._bits.items()
-            if reach & bit
-        )
+        names = []
+        while reach > ANY_REQUEST:
+            position = reach.bit_length() - 1
+            names.append(self._names[position])
+            reach ^= 1 << position
+        return sorted(names)
 
     def tools(self) -> list[str]:
         return sorted(name for method, name in self._bits if name and method == "tools/call")
 
     def _bit(self, method: str, name: str | None) -> int:
-        return self._bits.setdefault((method, name), ANY_REQUEST << len(self._bits) + 1)
+        if (method, name) not in self._bits:
+            bit = self._bits[method, name] = 1 << len(self._names)
+            self._by_method[method] |= bit
+            self._names.append(name if name and method == "tools/call" else f"{method} {name or ''}".strip())
+        return self._bits[method, name]
 
     def _start(self, handler: Handler) -> None:
         bit = self._bit(handler.method, handler.name)
@@ -84,7 +91,7 @@ class Reach:
             reach = reach & ~self._dispatcher | tools
         if not reach & ~site.reach:
             return
-        site.reach |= reach
+        site.reach = site.reach | reach if site.reach else reach  # One number then serves a whole frame.
         for invocation in site.invocations.values():
             self._enter(invocation.callbacks, reach)
             names = (

@@ -36,9 +36,11 @@ class Solver(Heap):
         self.sites: list[Site] = []
         self._library = Library(self)
         self._modules = {module.path: self._load(module) for module in modules}
-        self._closures: dict[ir.Function, Closure] = {}
-        self._classes: dict[ir.Function, Obj] = {}
-        self._hints: dict[Site, bool] = {}
+        self.closures: dict[ir.Function, Closure] = {}
+        self.classes: dict[ir.Function, Obj] = {}
+        """The class of each method."""
+        self.hints: dict[Site, bool] = {}
+        """Each annotation with one of the server's own classes, and whether it is trusted."""
         self._settled = False
         for path, module in self._modules.items():
             folder = path.parent.parent if path.name == "__init__.py" else path.parent
@@ -52,54 +54,16 @@ class Solver(Heap):
         cells = {name: frame.cell(variable) for name, variable in module.variables.items()}
         return Obj("module", cells=cells, carries_code=True)
 
-    def solve(self) -> None:
-        self._drain()
-        self._run_uncalled()
-        self._trust_annotations()
-        self._run_uncalled()
-        self._settled = True
-        self.sites = [site for frames in self.frames.values() for frame in frames for site in frame.sites]
-
-    def _drain(self) -> None:
+    def drain(self) -> None:
         while self.queue:
             site = self.queue.popleft()
             site.queued = False
             self.values(site.step.expr, site)
 
-    def _run_uncalled(self) -> None:
-        """Entry points, plug-ins and exports have callers that the source does not show."""
-        while uncalled := [each for function, each in self._closures.items() if function not in self.frames]:
-            # Callers tend to follow what they call, so later functions go first.
-            uncalled.sort(key=lambda each: each.function.name == "main")
-            for closure in reversed(uncalled):
-                if closure.function not in self.frames:
-                    self._run_unprompted(closure)
-
-    def _run_unprompted(self, closure: Closure) -> None:
-        site = closure.env.sites[0]
-        receivers: Values = ()
-        if owner := self._classes.get(closure.function):
-            receivers = owner.cell(INSTANCES).values or (self._assume_instance(owner),)
-        for receiver in receivers:
-            if isinstance(receiver, Obj):
-                frame = self.frame_for(closure._replace(receiver=receiver), None)
-                if variable := closure.function.receiver:
-                    self.write(frame.cell(variable), (receiver,), None, site)
-        if not receivers:
-            self.frame_for(closure, None)
-        self._drain()
-
-    def _assume_instance(self, owner: Obj) -> Obj:
-        assert owner.site and owner.made_by
-        return self.construct(owner, [], owner.made_by, owner.site, assumed=True)
-
-    def _trust_annotations(self) -> None:
-        """Where no value was seen to arrive, take any instance of the annotated class."""
-        for site in list(self._hints):
-            if isinstance(hint := site.step.expr, ir.Hint) and not self.values(hint.target, site):
-                self._hints[site] = True
-                self.enqueue(site)
-        self._drain()
+    def settle(self) -> None:
+        """From here on, `values` only answers."""
+        self._settled = True
+        self.sites = [site for frames in self.frames.values() for frame in frames for site in frame.sites]
 
     # Expressions
 
@@ -125,7 +89,7 @@ class Solver(Heap):
                 return starred if any(not isinstance(each, str) for each in starred) else (expr.name,)
             case ir.Function():
                 closure = Closure(expr, site.frame)
-                self._closures.setdefault(expr, closure)
+                self.closures.setdefault(expr, closure)
                 return (closure,)
             case ir.Import():
                 if expr.path not in self._modules:
@@ -169,7 +133,7 @@ class Solver(Heap):
         for kind in (kind for annotation in hint.types for kind in self.values(annotation, site)):
             if isinstance(kind, str) and sdk.is_runtime(kind):
                 self._assign(hint.target, (f"{kind}()",), None, site)
-            elif isinstance(kind, Obj) and self._hints.setdefault(site, False):
+            elif isinstance(kind, Obj) and self.hints.setdefault(site, False):
                 self._assign(hint.target, self.read(kind.cell(INSTANCES), site), None, site)
 
     # Members
@@ -294,7 +258,7 @@ class Solver(Heap):
         for obj in self.holders(self.values(target.base, site)):
             self.put(obj, target.name, values, expr, site, target.line)
             if obj.kind == "class" and isinstance(expr, ir.Function):
-                self._classes[expr] = obj
+                self.classes[expr] = obj
             elif obj.kind == "module" and target.name == ir.EXPORTED:
                 self.put(
                     obj, ir.PARENT, tuple(each for each in _objects(values) if each.is_container), None, site

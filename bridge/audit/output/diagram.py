@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+from bridge.audit.output.wording import printable
 from bridge.audit.report import Finding
 
 WIDTH, BOX_WIDTH, BOX_HEIGHT = 960, 240, 26
@@ -74,7 +75,8 @@ def _tool_column(tools_by_state: list[list[str]]) -> list[tuple[list[str], tuple
 def _label(names: list[str]) -> str:
     more = f" +{len(names) - 1}" if len(names) > 1 else ""
     room = _MAX_LABEL - len(more)
-    return (names[0] if len(names[0]) <= room else f"{names[0][: room - 1]}…") + more
+    name = printable(names[0])
+    return (name if len(name) <= room else f"{name[: room - 1]}…") + more
 
 
 def _curve(start: Box, end: Box) -> str:
