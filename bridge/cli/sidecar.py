@@ -1,6 +1,7 @@
 """Running the HTTP front: how it starts to listen, and how it stops."""
 
 import asyncio
+import gc
 import os
 import shutil
 import socket
@@ -19,6 +20,7 @@ from bridge.front.auth import Verifiers
 from bridge.front.auth.tokens import StaticTokens
 from bridge.front.handler import Handler
 from bridge.front.http.app import App
+from bridge.front.http.connection import HttpConnection
 from bridge.settings import HttpSettings
 from bridge.settings.plan import Plan
 from bridge.settings.rules import check_front
@@ -91,6 +93,7 @@ async def _serve(plan: Plan, verifiers: Verifiers, sockets: list[socket.socket],
             outlasting.push_async_callback(replicas.close)
             await replicas.join()
         app = App(plan.http, by_prefix, verifiers, metrics, replicas)
+        gc.freeze()  # what has been loaded stays, so the collector need not walk it again
         await outlasting.enter_async_context(_serving(app, sockets))
         _announce(plan.http, by_prefix)
         await signalled.wait()
@@ -120,7 +123,7 @@ async def _serving(app: App, sockets: list[socket.socket]) -> AsyncIterator[None
         uvicorn.Config(
             app,
             interface="asgi3",
-            http="httptools",
+            http=HttpConnection,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -17,8 +17,9 @@ from redis.backoff import NoBackoff
 
 LEASE = 6.0
 TIMEOUT = 2.0
-# Records outlive a dead owner by this much, so that its callers can still be told what they lost.
-RECORDS = 7 * 24 * 3600
+OWNER_KEPT = 3600
+# Long after an owner has died, its callers can still be told what they lost.
+STAKES_KEPT = 7 * 24 * 3600
 _PREFIX = "mcp-bridge:"
 _NODES = f"{_PREFIX}nodes"
 
@@ -29,7 +30,7 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 """
 _RENEW = f"""{_NOW}
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
-local added = redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+local added = redis.call('ZADD', KEYS[1], now + {LEASE * 1000:.0f}, ARGV[1])
 return {{added, redis.call('ZRANGE', KEYS[1], 0, -1)}}
 """
 _CLAIM = f"""{_NOW}
@@ -37,8 +38,8 @@ local function leased(node) return tonumber(redis.call('ZSCORE', KEYS[1], node) 
 local claimant, expected, owner = ARGV[1], ARGV[2], redis.call('GET', KEYS[2]) or ''
 if not leased(claimant) then return redis.error_reply('ERR the claimant has no lease') end
 if owner ~= claimant and (owner ~= expected or leased(owner)) then return {{owner, {{}}}} end
-redis.call('SET', KEYS[2], claimant, 'EX', ARGV[3])
-redis.call('EXPIRE', KEYS[3], ARGV[3])
+redis.call('SET', KEYS[2], claimant, 'EX', {OWNER_KEPT})
+redis.call('EXPIRE', KEYS[3], {STAKES_KEPT})
 return {{claimant, redis.call('SMEMBERS', KEYS[3])}}
 """
 
@@ -87,7 +88,7 @@ class Leases:
 
     async def renew(self) -> tuple[bool, set[Node]]:
         """Whether the lease had lapsed, and the nodes whose leases hold."""
-        added, nodes = await self._renew([_NODES], [str(self.node), int(LEASE * 1000)])
+        added, nodes = await self._renew([_NODES], [str(self.node)])
         return bool(added), set(map(Node.of, nodes))
 
     async def owner(self, tenant: Tenant) -> Node | None:
@@ -100,7 +101,7 @@ class Leases:
         Returns the owner after the attempt and, if that is this node, the sessions that have had state.
         """
         keys = [_NODES, tenant.record("owner"), tenant.record("state")]
-        owner, stakes = await self._claim(keys, [str(self.node), str(expected or ""), RECORDS])
+        owner, stakes = await self._claim(keys, [str(self.node), str(expected or "")])
         return Node.of(owner) if owner else None, {msgspec.json.decode(each, type=Stake) for each in stakes}
 
     async def note(self, tenant: Tenant, stakes: Collection[Stake], *, held: bool) -> None:
@@ -108,7 +109,7 @@ class Leases:
             record, members = tenant.record("state"), map(msgspec.json.encode, stakes)
             async with self._redis.pipeline() as batch:
                 (batch.sadd if held else batch.srem)(record, *members)
-                batch.expire(record, RECORDS)
+                batch.expire(record, STAKES_KEPT)
                 await batch.execute()
 
     async def surrender(self) -> None:

@@ -16,7 +16,7 @@ from cachetools import LRUCache, TTLCache
 from redis import RedisError
 
 from bridge.calls.occupant import Key
-from bridge.pool.leases import LEASE, Leases, Node, Stake, Tenant
+from bridge.pool.leases import LEASE, OWNER_KEPT, Leases, Node, Stake, Tenant
 from bridge.pool.sessions import Pool
 from bridge.protocol.errors import RpcError, overloaded
 
@@ -28,7 +28,7 @@ STALE = LEASE - BEAT
 # A Redis that lacks this replica's lease may lack the others' too, until each has beaten once.
 ROLL_CALL = 2 * BEAT
 REMEMBER_NODES = 15.0
-CONFIRM_EVERY = 600.0
+CONFIRM_EVERY = OWNER_KEPT / 6
 
 
 def _unavailable() -> RpcError:

@@ -53,7 +53,9 @@ class ConfigFile:
     def __init__(self, path: str, environment: Environment) -> None:
         self._path, self._environment = path, environment
         self._text = read_text(path)
-        self._is_json = self._text.lstrip().startswith(("{", "/"))
+        self._is_json = path.lower().endswith((".json", ".jsonc")) or self._text.lstrip().startswith(
+            ("{", "/")
+        )
         self._folder = Path(path).absolute().parent
         workspace = self._folder.parent if self._folder.name in (".vscode", ".cursor") else self._folder
         self._predefined = {
@@ -106,8 +108,9 @@ class ConfigFile:
         spelled: Table = {}
         for given, value in self._table(table, where or "mcp").items():
             if key := known.get(_bare(given)):
-                if spelled.setdefault(key, value) != value:
+                if key in spelled and spelled[key] != value:
                     raise self._mistake(f"{where}.{given}", f"{key} is set twice: keep one")
+                spelled[key] = value
             elif _bare(given) in map(_bare, (*_TOP_KEYS, *_SERVER_KEYS)):
                 place = "at the top level" if where else "in a server's table, under servers"
                 raise self._mistake(f"{where}.{given}", f"this key belongs {place}")
@@ -147,10 +150,10 @@ class ConfigFile:
         if isinstance(command, str):
             whole_line = not (arguments or "\\" in command or os.path.exists(command))  # noqa: PTH110
             try:
-                command = shlex.split(command) if whole_line else [command]
+                command = shlex.split(command) if whole_line else [command.strip()]
             except ValueError:
                 raise self._mistake(f"{where}.command", "close the quotation") from None
-        if not (isinstance(command, list) and isinstance(arguments, list | None)):
+        if not (isinstance(command, list) and any(command[:1]) and isinstance(arguments, list | None)):
             raise self._mistake(where, 'write command = "program" and args = ["its", "arguments"]')
         return [*command, *(arguments or ())]
 
