@@ -64,7 +64,8 @@ class Caller:
         params = {"name": "ask", "arguments": {"label": label}}
         result = await self.request("tools/call", **params)
         questions = result.get("inputRequests", {})
-        expect([question["params"]["message"] for question in questions.values()], [label])
+        # A stall that outlasts the call's turn puts the bridge's mark of doubt in front of the text.
+        expect([each["params"]["message"].rpartition("] ")[2] for each in questions.values()], [label])
         answers = dict.fromkeys(questions, accept(label))
         return {**params, "inputResponses": answers, "requestState": result["requestState"]}
 

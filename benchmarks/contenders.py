@@ -134,9 +134,11 @@ def _sign_in(http, user):
     return http.post("/token", data=own | grant).raise_for_status().json()["access_token"]
 
 
-FASTMCP = [FastMcp("connected"), FastMcp("legacy")]
-STDIO_PEERS = [McpProxy(), *FASTMCP, McpStdio()]
-PEER_NAMES = {peer.name for peer in STDIO_PEERS}
+FASTMCP = FastMcp("connected")
+# It comes close only on small calls to stdio. Over HTTP it opens a session for each call.
+FASTMCP_LEGACY = FastMcp("legacy")
+STDIO_PEERS = [McpProxy(), FASTMCP, McpStdio()]
+PEER_NAMES = {peer.name for peer in (*STDIO_PEERS, FASTMCP_LEGACY)}
 
 
 async def idle_at(stage, path):

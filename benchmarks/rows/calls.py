@@ -1,11 +1,13 @@
 """Plain calls, through each front to each transport."""
 
 from benchmarks.callers import Caller, OldCaller
-from benchmarks.contenders import FASTMCP, IDLE, STDIO_PEERS, Bridge, Contender, idle_at
+from benchmarks.contenders import FASTMCP, FASTMCP_LEGACY, IDLE, STDIO_PEERS, Bridge, Contender, idle_at
 from benchmarks.figures import Adds, Times
 from benchmarks.race import CONNECTIONS, Entry, together
 from benchmarks.stage import Stage
 from tests.support.programs import sdk_server
+
+ALL_PEERS = [*STDIO_PEERS, FASTMCP_LEGACY]
 
 
 class Alone(Contender):
@@ -25,26 +27,26 @@ async def _calls(race, title, peers, server, target, connections=CONNECTIONS):
 
 
 async def stdio(race):
-    yield await _calls(race, "HTTP to stdio, 32 connections", STDIO_PEERS, IDLE, Times(5))
+    yield await _calls(race, "HTTP to stdio, 32 connections", ALL_PEERS, IDLE, Times(5))
 
 
 async def stdio_one(race):
-    yield await _calls(race, "HTTP to stdio, one connection", STDIO_PEERS, IDLE, Times(2), connections=1)
+    yield await _calls(race, "HTTP to stdio, one connection", ALL_PEERS, IDLE, Times(2), connections=1)
 
 
 async def streamable(race):
     server = await idle_at(race, "/mcp")
-    yield await _calls(race, "HTTP to Streamable HTTP, 32 connections", FASTMCP, server, Times(10))
+    yield await _calls(race, "HTTP to Streamable HTTP, 32 connections", [FASTMCP], server, Times(10))
 
 
 async def sse(race):
     server = await idle_at(race, "/sse")
-    yield await _calls(race, "HTTP to HTTP+SSE, 32 connections", FASTMCP, server, Times(10))
+    yield await _calls(race, "HTTP to HTTP+SSE, 32 connections", [FASTMCP], server, Times(10))
 
 
 async def wrap(race):
     entries = []
-    for contender in race.field(FASTMCP):
+    for contender in race.field([FASTMCP, FASTMCP_LEGACY]):
         program, wire = await contender.wrap(race, IDLE)
         entries.append(race.entry(contender, program, [Caller(wire)] * CONNECTIONS))
     yield await race.run("wrap, 32 calls in flight", "calls/s", entries, Times(50))
