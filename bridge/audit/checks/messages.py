@@ -56,7 +56,7 @@ _NOT_SENDERS = {
     "get",
     *_LOG_LEVELS,
 }
-_LOG_CALL = re.compile(r"Context\(\)(\.log|\.mcpReq)?\.\w+$")
+_LOG_CALL = re.compile(r"(Context|get_context)\(\)(\.log|\.mcpReq)?\.\w+$")
 _SIDE_EFFECT = re.compile(
     r"post|put|patch|delete|commit|unlink|rmtree|mkdir|write_(text|bytes)|(write|append)File(Sync)?|insert_?one|sendmail",
     re.I,

@@ -1,6 +1,5 @@
 """Finds the functions that answer MCP requests, through the SDK's registrars or a hand-written dispatch."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,8 +18,6 @@ _HOOKS = {
     "fallbackRequestHandler": "tools/call",
 }
 _OVERRIDES = {"execute": "tools/call", "run": "tools/call", **sdk.DECORATORS, **_HOOKS}
-# Method names with no slash are everyday words, so they count only when compared with the method.
-_METHOD_SUBJECT = re.compile("method", re.I)
 
 
 @dataclass(eq=False)
@@ -138,10 +135,19 @@ class HandlerSearch:
                 Handler(method, None, site, option.line, by_hand=True)
                 for subject, option in equalities(guard)
                 for method in constants.strings(self._solver, option, site)
-                if method in sdk.METHODS and ("/" in method or _METHOD_SUBJECT.search(subject_name(subject)))
+                if method in sdk.METHODS and ("/" in method or self._is_the_method(subject, site.frame))
             ]
             handlers = self._branches[site.frame, guard] = found or handlers
         return handlers
+
+    def _is_the_method(self, subject: ir.Expr, frame: Frame) -> bool:
+        """`initialize` and `ping` are everyday words, so they count only when compared with the method."""
+        return "method" in subject_name(subject).lower() or any(
+            ir.spell(other) == ir.spell(subject) and ir.string(option) == "tools/call"
+            for site in frame.sites
+            if site.step.guard
+            for other, option in equalities(site.step.guard)
+        )
 
     def _tables(self) -> Iterator[Handler]:
         """`{"tools/call": handle_call}`, and `rpc.register("tools/call", handle_call)`."""

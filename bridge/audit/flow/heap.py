@@ -14,14 +14,17 @@ MAX_PLAIN_CONTEXTS = 4
 MAX_VALUES = 1000
 MAX_STEPS_PER_FUNCTION = 8000
 MAX_CONTEXT_DEPTH = 5
+READS_PER_STEP = 20
+SPARE_STEPS = 30_000
 
 
 class Heap:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, steps: int) -> None:
         self.frames: dict[ir.Function, list[Frame]] = {}
         self.objects: dict[Hashable, Obj] = {}
         self.queue: deque[Site] = deque()
-        self._budget = self._reserve = budget
+        self._budget = self._reserve = READS_PER_STEP * (steps + SPARE_STEPS)
+        self._spare_sites = steps // 2 + SPARE_STEPS
         self._contexts: dict[Hashable, Frame] = {}
         self._plain_contexts: Counter[Hashable] = Counter()
 
@@ -119,6 +122,8 @@ class Heap:
         shared: Hashable = key
         if len(self.frames.get(function, ())) * (function.size + 4) > MAX_STEPS_PER_FUNCTION:
             shared = function
+        elif self._spare_sites < 0 and not (code and context):
+            shared = (function, closure.env if closure.env.given_code else None)
         elif is_plain and self._plain_contexts[group] > MAX_PLAIN_CONTEXTS:
             shared = (group, closure.env)
         if shared not in self._contexts:
@@ -129,6 +134,7 @@ class Heap:
 
     def open(self, frame: Frame) -> Frame:
         frame.sites = [Site(step, frame) for step in frame.function.steps]
+        self._spare_sites -= len(frame.sites) if frame.function in self.frames else 0
         self.frames.setdefault(frame.function, []).append(frame)
         self.queue += frame.sites
         return frame

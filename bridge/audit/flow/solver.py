@@ -23,16 +23,13 @@ from bridge.audit.source import ir
 PASS_THROUGH = {"or", "and", "+", "|", "unpack", "..."}
 """Operators whose result is, or holds the same things as, their operands."""
 
-_BASE_BUDGET = 1_000_000
-_BUDGET_PER_STEP = 50
 _MAX_PATH_LENGTH = 10
 _GLOBAL_OBJECTS = {"globalThis", "global"}
 
 
 class Solver(Heap):
     def __init__(self, modules: list[ir.Module]) -> None:
-        steps = sum(len(function.steps) for module in modules for function in module.functions)
-        super().__init__(_BASE_BUDGET + _BUDGET_PER_STEP * steps)
+        super().__init__(sum(len(function.steps) for module in modules for function in module.functions))
         self.sites: list[Site] = []
         self._library = Library(self)
         self._modules = {module.path: self._load(module) for module in modules}
@@ -69,13 +66,13 @@ class Solver(Heap):
 
     def values(self, expr: ir.Expr, site: Site) -> Values:
         """What `expr` can stand for. Until the analysis has settled, this also applies its effects."""
+        if type(expr) is ir.Name and expr.variable:  # The commonest case, ahead of the slower `match`.
+            return self.read(site.frame.cell(expr.variable), site)
         match expr:
-            case ir.Name(variable=ir.Variable() as variable):
-                return self.read(site.frame.cell(variable), site)
-            case ir.Const():
-                return ()
             case ir.Member():
                 return self._member(expr, site)
+            case ir.Const():
+                return ()
             case ir.Call():
                 return site.invocation(expr).result if self._settled else self._call(expr, site)
             case ir.Assign():
@@ -183,6 +180,8 @@ class Solver(Heap):
             if isinstance(owner, str):
                 is_module = obj.kind == "module" or not name.isidentifier()
                 found += () if is_module else self._foreign_member(f"{owner}()", name, site)
+                continue
+            if self._settled and name not in owner.cells and not owner.is_container:
                 continue
             cell = owner.cell(name)
             for value in self.read(cell, site):

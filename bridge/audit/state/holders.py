@@ -13,7 +13,7 @@ Cells = dict[Cell, None]
 
 MAX_HOLDERS = 16
 MAX_STORES = 64
-_MAX_DEPTH = 100
+_MAX_DEPTH = 1000
 _NESTING_SEARCHED = 3
 
 

@@ -1,7 +1,6 @@
 """What a value is computed from: a caller's arguments, the clock, a new id, the session or the user."""
 
 import re
-from enum import IntFlag, auto
 
 from bridge.audit.flow import constants, sdk
 from bridge.audit.flow.handlers import Handler
@@ -10,24 +9,24 @@ from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
 from bridge.audit.state.holders import MAX_STORES, Holders, is_parameter
 
-_MAX_DEPTH = 100
+_MAX_DEPTH = 1000
 _CLOCK = {"time", "monotonic", "perf_counter", "now", "utcnow", "Date", "time_ns"}
 _RANDOM = re.compile(r"uuid\w*|v4|nanoid|ulid|random\w*|token_(hex|urlsafe)|urandom", re.I)
 _IDENTITY = {"get_access_token", "authInfo", "authorization", "Authorization"}
 _LISTENERS = {"on", "addEventListener", "addListener", "add_listener", "subscribe"}
 
 
-class Source(IntFlag):
+class Source:
+    """Bits. They are plain numbers because an enum's `|` would be a tenth of the running time."""
+
     NONE = 0
-    ARGUMENT = auto()
-    CLOCK = auto()
-    RANDOM = auto()
-    SESSION = auto()
-    USER = auto()
-    EVENT = auto()
+    ARGUMENT = 1
+    CLOCK = 2
+    RANDOM = 4
+    SESSION = 8
+    USER = 16
+    EVENT = 32
     """What a listener is told, at a time of someone else's choosing."""
-    MEMORY = auto()
-    """Something else that outlives the call."""
 
 
 class Influence:
@@ -35,12 +34,14 @@ class Influence:
         self._solver = solver
         self._holders = holders
         self._entries = {frame for handler in handlers for frame in handler.frames}
-        self._known: dict[Cell, Source] = {}
+        self._known: dict[Cell, int] = {}
         self._depth = 0
 
-    def of(self, expr: ir.Expr | None, site: Site) -> Source:
-        if expr is None or isinstance(expr, ir.Const) or self._depth > _MAX_DEPTH:
+    def of(self, expr: ir.Expr | None, site: Site) -> int:
+        if expr is None or isinstance(expr, ir.Const):
             return Source.NONE
+        if self._depth > _MAX_DEPTH:
+            return Source.ARGUMENT  # The guess that does not hide state.
         if source := self._of_request(expr, site):
             return source
         self._depth += 1
@@ -48,7 +49,7 @@ class Influence:
         self._depth -= 1
         return source
 
-    def _of_request(self, expr: ir.Expr, site: Site) -> Source:
+    def _of_request(self, expr: ir.Expr, site: Site) -> int:
         if not isinstance(expr, ir.Member | ir.Call):
             return Source.NONE
         key = ir.string(expr.args[0]) if isinstance(expr, ir.Call) and expr.args else None
@@ -59,9 +60,9 @@ class Influence:
             return Source.USER
         return Source.ARGUMENT if name == "arguments" else Source.NONE
 
-    def _of_parts(self, expr: ir.Expr, site: Site) -> Source:
-        if self._holders.named_by(expr, site):
-            return Source.MEMORY
+    def _of_parts(self, expr: ir.Expr, site: Site) -> int:
+        if self._holders.named_by(expr, site):  # What lasts is judged on its own account.
+            return Source.NONE
         source = Source.NONE
         for cell in constants.cells_of(self._solver, expr, site):
             source |= self._of_cell(cell)
@@ -75,7 +76,7 @@ class Influence:
                 source |= self._of_cell(frame.cell(frame.function.result)) & ~(Source.ARGUMENT | Source.EVENT)
         return source
 
-    def _of_cell(self, cell: Cell) -> Source:
+    def _of_cell(self, cell: Cell) -> int:
         if cell not in self._known:
             source = self._known[cell] = self._of_parameter(cell)
             for store in list(cell.stores)[:MAX_STORES]:
@@ -83,7 +84,7 @@ class Influence:
             self._known[cell] = source
         return self._known[cell]
 
-    def _of_parameter(self, cell: Cell) -> Source:
+    def _of_parameter(self, cell: Cell) -> int:
         frame = cell.owner
         if not isinstance(frame, Frame) or not is_parameter(cell):
             return Source.NONE

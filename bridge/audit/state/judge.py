@@ -85,7 +85,7 @@ class Judge:
             for write in self._changes
         )
 
-    def _source(self, write: Write) -> Source:
+    def _source(self, write: Write) -> int:
         return self._influence.of(write.value, write.site) | self._influence.of(write.key, write.site)
 
     def _matters(self, write: Write) -> bool:
@@ -111,7 +111,7 @@ class Judge:
 
     # Kinds of write
 
-    def _accumulation_matters(self, write: Write, source: Source) -> bool:
+    def _accumulation_matters(self, write: Write, source: int) -> bool:
         """A running total matters once it is shown to a caller; one that only paces the server does not."""
         if self._is_cache or self._is_undone(write):
             return False
@@ -130,7 +130,7 @@ class Judge:
         # With no reader but whatever empties it, it is a queue of output.
         return bool(self._dependents()) or any(read.use != "test" for read in self._reads_for_use)
 
-    def _fill_matters(self, write: Write, source: Source) -> bool:
+    def _fill_matters(self, write: Write, source: int) -> bool:
         """A cache or lazy set-up, unless some tool needs the value and cannot fill it in."""
         dependents = self._dependents(self._reads_for_use)
         if write.effect == "put":
