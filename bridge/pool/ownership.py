@@ -79,7 +79,7 @@ class Ownership:
         """Claims the tenant if nobody owns it. Raises RpcError when that needs Redis and it is down."""
         while not await self.owns(tenant):
             route = self._routes.get(tenant)
-            if route and route in self._live and not afresh:
+            if route and not (afresh or self.has_lapsed(route)):
                 return route
             if tenant not in self._searches:
                 search = self._searches[tenant] = asyncio.create_task(self._search(tenant))

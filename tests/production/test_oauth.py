@@ -94,6 +94,7 @@ async def test_a_token_must_pass_every_check(stage, issuer, puppet):
         "no expiry": issuer.token(PUBLIC, exp=None),
         "not yet valid": issuer.token(PUBLIC, nbf=int(time.time()) + 500),
         "no subject": issuer.token(PUBLIC, sub=None),
+        "nested deeply": jwt.utils.base64url_encode(b"[" * 3000).decode() + ".e30.e30",
         "not ASCII": "tökén",
     }
     assert {why: await status(client, token) for why, token in bad.items()} == dict.fromkeys(bad, 401)

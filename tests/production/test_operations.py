@@ -26,7 +26,7 @@ async def test_readiness_fails_in_a_crash_loop_and_recovers(stage, puppet):
         call = client.call("crash")
         session, _ = await puppet.called()
         session.crash()
-        assert "exited with status 3" in (await call).error["message"]
+        assert "outcome is unknown" in (await call).error["message"]
     await client.process.logged("server ended", status=3, stderr="last words\n")
     assert not await ready(client)
     assert await ready(client, "/healthz")
@@ -116,6 +116,7 @@ async def test_the_log_has_a_line_a_call_and_no_secret(stage, tmp_path):
     await fetch(bridge, "/MARKER-path?MARKER")
     await server.stop()
     await client.request("resources/read", uri="file:///MARKER-uri")
+    await bridge.process.logged("request", method="resources/read")
     await bridge.process.stop()
 
     assert b"MARKER" not in bridge.process.stderr

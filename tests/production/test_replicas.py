@@ -1,14 +1,19 @@
 """`--cluster`: any replica takes any request. The replica that sees a caller first becomes its owner."""
 
 import time
+from unittest.mock import Mock
 
 import mcp
 import pytest
+from aiohttp import web
 from mcp.client.sse import sse_client
 from mcp.types import ElicitResult
 
+from bridge.calls.occupant import Key
+from bridge.pool import ownership
+from bridge.pool.leases import Leases, Node, Tenant
 from tests.production.cluster import SECRET, RedisServer, joined, nginx, paused, replicas
-from tests.production.operating import at, fetch, origin_of, refusal_to_start, tokens_file
+from tests.production.operating import at, fetch, origin_of, refusal_to_start, tokens_file, web_server
 from tests.support.clients import TASKS, accept
 from tests.support.processes import eventually
 from tests.support.programs import sdk_server
@@ -118,6 +123,29 @@ async def test_a_hop_needs_the_secret(stage, redis, puppet):
     assert puppet.sessions[0].count("tools/call") == 0
 
 
+async def test_a_hop_is_good_for_one_request_only(stage, redis, puppet):
+    hops = []
+
+    async def record(request):
+        hops.append((dict(request.headers), await request.read()))
+        return web.Response(status=202)
+
+    advertised = await web_server(stage, record)
+    owner = await stage.serve("--cluster", redis.url, "--advertise", advertised, *puppet.target, env=SECRET)
+    await owner.request("tools/list")
+    other = await stage.serve("--cluster", redis.url, *puppet.target, env=SECRET)
+    await other.request("tools/list", cursor="one", headers={"cookie": "a=b"})
+    ((headers, body),) = hops
+    assert "cookie" not in map(str.lower, headers)
+    for replica, path, data, status in [
+        (owner, "/mcp", body.replace(b"one", b"two"), 403),
+        (owner, "/messages", body, 403),
+        (other, "/mcp", body, 421),
+        (owner, "/mcp", body, 200),
+    ]:
+        assert (await fetch(replica, path, "POST", headers, data=data)).status == status
+
+
 async def test_the_callers_of_a_dead_owner_are_told_and_served_again(stage, redis, target):
     owner, other = await replicas(stage, redis, 2, *target)
     await owner.call("remember", value="before")
@@ -145,8 +173,8 @@ async def test_a_paused_owner_never_serves_a_session_that_has_moved(stage, redis
     with paused(owner.process):
         assert "outcome is unknown" in (await other.call("recall")).error["message"]
         assert LOST in await recalled(other)
+        waiting = [owner.call("recall") for _ in range(5)]  # the first thing that it sees on waking
         await other.call("remember", value="fresh")
-        waiting = [owner.call("recall") for _ in range(5)]
     assert [(await call).text for call in waiting] == ["fresh"] * 5
     assert await recalled(other.but("away")) == "unmoved"
     await owner.process.logged("session ended", reason="the session has moved to another replica")
@@ -215,3 +243,21 @@ async def test_servers_of_one_file_are_placed_apart(stage, redis, puppet, tmp_pa
     for replica, name in [(first, "a"), (second, "b%20%C3%A9"), (second, "a"), (first, "b%20%C3%A9")]:
         assert (await at(replica, f"/{name}/mcp").call("echo")).text == "ok"
     assert [len(each.process.children()) for each in (first, second)] == [1, 1]
+
+
+async def test_an_unused_tenant_is_let_go_and_its_loss_is_remembered(redis, monkeypatch):
+    monkeypatch.setattr(ownership, "ROLL_CALL", 0)
+    monkeypatch.setattr(ownership, "CONFIRM_EVERY", 0)
+    pool, leases = Mock(), Leases(redis.url, Node("only", "http://127.0.0.1:1"))
+    replica = ownership.Ownership(leases, {"server": pool}, holds=None)
+    busy, idle, key = Tenant("server", "busy"), Tenant("server", "idle"), Key("idle", "", "client:editor")
+    await replica.beat()
+    for tenant in (busy, idle):
+        await replica.owner(tenant, afresh=False)
+    await pool.losses.ledger(key, True)
+    await replica.review(in_use=busy.__eq__)
+    assert [await replica.owns(tenant) for tenant in (busy, idle)] == [True, False]
+    pool.disown.assert_called_once_with("idle")
+    await replica.owner(idle, afresh=False)
+    pool.losses.record.assert_called_once_with(key)
+    await leases.close()

@@ -84,9 +84,11 @@ async def test_a_kill_a_pause_and_a_redis_restart(cluster):
         await everyone_is_served()
 
         await joined(steady, 2)
+        bystander = steady.but("token-of-user1", name="bystander")
+        await bystander.call("remember", value="on the sleeper")
         with paused(sleeper.process):
             await joined(steady, 1)
-            assert "memory was reset" in (await steady.but("token-of-user1").call("recall")).text
+            assert "memory was reset" in (await bystander.call("recall")).text
         await joined(steady, 2)
         await everyone_is_served()
 

@@ -21,7 +21,7 @@ HOP = "x-mcp-bridge-hop"
 HOLDS = "/.replica/holds"
 NOT_HERE = 421
 HOP_LIFE = 60
-ANSWER_WITHIN = 1.0
+ANSWER_WITHIN = 2.0
 _PASSED_ON = ("mcp-", "content-type", "accept", "last-event-id")
 _NOT_PASSED_BACK = ("connection", "content-length")
 
