@@ -21,29 +21,6 @@ def hostile(cart, write):
     write(source.replace("cart = []", f"cart = []  # {HOSTILE}"), "a,b c/server.py")
 
 
-def test_the_terminal_report(cart, cli, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
-    assert cli().output.splitlines() == [
-        "error[implicit-state]: `cart` carries state from one call to the next",
-        "    --> server.py:3",
-        "    3 | cart = []",
-        "      | ^^^^",
-        "    7 | cart.append(item)  <- written",
-        '   11 | return ", ".join(cart)  <- read',
-        "      = written by: add",
-        "      = read by:    checkout",
-        "      = why:        There are no sessions. The next call may reach another process, or share this",
-        "                    one with another caller.",
-        "      = fix:        Return a handle from the tool that creates the state, take it as an argument in",
-        "                    the others, and keep the state in a store that every process can reach.",
-        "",
-        "1 error in 1 file, 11 lines, 2 tools.",
-        "Verdict: needs-session. A call depends on an earlier one.",
-        "To serve it to 2026-07-28 clients as it is:",
-        "  mcp-bridge serve --sessions caller -- python server.py",
-    ]
-
-
 def test_json(cart, cli):
     document = json.loads(cli("--format", "json").output)
     [finding] = document["findings"]

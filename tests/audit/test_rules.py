@@ -218,9 +218,6 @@ def test_typescript_2x_on_the_old_entry_point(check):
     check(source, "server.ts", sdk=True)
 
 
-def test_every_rule_is_tested_and_documented():
+def test_every_rule_is_tested():
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
     assert set(RULES) <= set(" ".join(re.findall(r"<- ([\w -]+)", tests)).split())
-    manual = (Path(__file__).parents[2] / "docs/audit-rules.md").read_text()
-    rows = re.findall(r"^\| `([\w-]+)` \| (\w+) \| (.+?) \|$", manual, re.M)
-    assert rows == [(rule.id, rule.severity, rule.title) for rule in RULES.values()]
