@@ -55,6 +55,11 @@ def test_loops_and_pipes_are_skipped(cart):
     assert report.files == 1
 
 
+def test_a_comment_at_the_margin_under_a_decorator_is_no_syntax_error(cart, write):
+    write("class Shop:\n    @staticmethod\n# Closed on Sundays.\n    def hours(): pass\n", "shop.py")
+    assert audit([Path()])[0].skipped == []
+
+
 def test_long_chains_are_not_deep(cart, write):
     write(
         "const s = " + " +\n".join(["a"] * 2000) + ";\n" + "\nelse ".join(["if (a) b();"] * 2000), "long.js"

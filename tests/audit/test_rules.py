@@ -122,6 +122,18 @@ def test_python_messages_are_followed_into_helpers(check):
     assert (report.verdict, asked) == ("needs-session", [("erase",), ("order",)])
 
 
+def test_a_change_that_is_also_published_is_not_reported(check):
+    check("""
+        from mcp.server.mcpserver import MCPServer
+        mcp = MCPServer("x")
+        @mcp.tool()
+        async def reload(ctx):
+            await ctx.session.send_tool_list_changed()
+            await ctx.notify_tools_changed()
+            await ctx.session.send_prompt_list_changed()  # <- change-notification
+    """)
+
+
 def test_typescript_messages(check):
     source = """
         import { Server } from "@modelcontextprotocol/sdk/server/index.js";

@@ -46,6 +46,12 @@ _SENT = {
         "send_elicit_complete createElicitationCompletionNotifier",
     ),
 }
+_PUBLISHERS = {
+    "notifications/tools/list_changed": "notify_tools_changed",
+    "notifications/prompts/list_changed": "notify_prompts_changed",
+    "notifications/resources/list_changed": "notify_resources_changed",
+    "notifications/resources/updated": "notify_resource_updated",
+}
 _LOG_LEVELS = ("debug", "info", "warning", "warn", "error", "log")
 _NOT_SENDERS = {
     "setRequestHandler",
@@ -72,7 +78,8 @@ def check(server: Server) -> Iterator[Finding]:
         yield use.finding("removed-method", "the experimental task API is used")
     for method, (rule, senders) in _SENT.items():
         for site, line in _sends(server, method, senders.split()):
-            yield from _sent(server, method, rule, site, line)
+            if not _is_also_published(method, site):
+                yield from _sent(server, method, rule, site, line)
     for use in server.calls(*_LOG_LEVELS):
         if any(map(_LOG_CALL.search, server.sdk_paths(use.call.callee, use.site))):
             yield use.finding("client-log", "`notifications/message` is sent")
@@ -117,6 +124,12 @@ def _is_sent(use: Use) -> bool:
     return isinstance(outer, ir.Call) or (
         isinstance(outer, ir.Collection) and outer.fields.get("method") is use.expr
     )
+
+
+def _is_also_published(method: str, site: Site) -> bool:
+    """Beside the call that reaches listeners, the old one is how old clients are told."""
+    calls = (call for each in site.frame.sites for call in each.invocations)
+    return method in _PUBLISHERS and _PUBLISHERS[method] in map(ir.last_name, calls)
 
 
 def _sent(server: Server, method: str, rule: str, site: Site, line: int) -> Iterator[Finding]:

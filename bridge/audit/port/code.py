@@ -210,12 +210,6 @@ class Module(Document):
 
 def parse(source: bytes) -> Node:
     tree = syntax.parse(source, "python")
-    if tree.has_error:
-        # The grammar trips over a comment that is indented less than the decorator above it.
-        blanked = bytearray(source)
-        for comment in (node for node in syntax.walk(tree) if node.type == "comment"):
-            blanked[comment.start_byte : comment.end_byte] = b" " * (comment.end_byte - comment.start_byte)
-        tree = syntax.parse(bytes(blanked), "python")
     if error := syntax.first_error(tree):
         raise Unreadable(f"a syntax error on line {syntax.line(error)}")
     return tree

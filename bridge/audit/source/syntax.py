@@ -26,7 +26,14 @@ def _parser(language: Language) -> Parser:
 
 def parse(utf8: bytes, language: Language) -> Node:
     """The root of the syntax tree. Bad syntax becomes error nodes: see `first_error`."""
-    return _parser(language).parse(utf8).root_node
+    root = _parser(language).parse(utf8).root_node
+    if language != "python" or not root.has_error:
+        return root
+    # The grammar trips over a comment that is indented less than the decorator above it.
+    blanked = bytearray(utf8)
+    for comment in (node for node in walk(root) if node.type == "comment"):
+        blanked[comment.start_byte : comment.end_byte] = b" " * (comment.end_byte - comment.start_byte)
+    return _parser(language).parse(bytes(blanked)).root_node
 
 
 def text(node: Node | None) -> str:

@@ -16,3 +16,4 @@ def test_port_neither_hides_state_nor_adds_any(port, tmp_path, name, verdict, st
     assert report.verdict == verdict
     assert [finding.symbol for finding in report.state] == state
     assert [finding.message for finding in report.findings if finding.rule.kind == "sdk"] == []
+    assert "change-notification" not in [finding.rule.id for finding in report.findings]

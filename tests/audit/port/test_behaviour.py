@@ -1,5 +1,7 @@
 """The original on SDK 1.x and its port on 2.x, as real processes."""
 
+import json
+import shlex
 import shutil
 import socket
 import subprocess
@@ -10,7 +12,7 @@ from pathlib import Path
 import anyio
 import httpx
 import pytest
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import Client, StdioServerParameters, types
 from mcp.server.subscriptions import ToolsListChanged
 
 from bridge.audit.port import run
@@ -21,101 +23,77 @@ LEGACY, MODERN = "legacy", "2026-07-28"
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
 
-
-async def answer_form(context, params):
-    if "jam" in params.message:
-        return types.ElicitResult(action="decline")
-    return types.ElicitResult(action="accept", content={"sure": "as it is old" in params.message})
-
-
-async def answer_sample(context, params):
-    content = types.TextContent(text=params.messages[0].content.text.upper())
-    return types.CreateMessageResult(role="assistant", content=content, model="echo", stop_reason="endTurn")
+ALWAYS = [
+    {"resource": "notes://monday"},
+    {"resource": "notes://sunday"},
+    {"prompt": "greet", "arguments": {"name": "Ada"}},
+]
 
 
-async def answer_roots(context):
-    return types.ListRootsResult(roots=[types.Root(uri="file:///cellar")])
+def tool(name, *answers, **arguments):
+    return {"tool": name, "arguments": arguments, "answers": answers}
 
 
-async def observe(python, script, mode, calls):
-    """What a client of one era sees of a server."""
+def ported(name, folder):
+    copy = Path(shutil.copy(SERVERS / name, folder))
+    assert run([copy], write=True) == 0
+    return copy
+
+
+def assert_port_behaves_the_same(name, folder, calls, failing, *options):
+    """Compares a server with its port, for clients of both eras. Only the calls in `failing` may fail."""
+    (script := folder / "calls.json").write_text(json.dumps([*calls, *ALWAYS]))
+    old = shlex.join([str(PYTHON_1X), str(SERVERS / name)])
+    new = shlex.join([sys.executable, str(ported(name, folder))])
+    command = [sys.executable, "-m", "bridge", "compare", old, new, "--calls", script, "--root", folder]
+    for era, version in ([], MODERN), (["--as-old-client"], "2025-11-25"):
+        result = subprocess.run([*command, "--format", "json", *era, *options], stdout=subprocess.PIPE)
+        verdict = json.loads(result.stdout)
+        assert (verdict["differences"], verdict["unfinished"]) == ([], {})
+        assert (result.returncode, verdict["newVersion"]) == (0, version)
+        assert verdict["failedOnBoth"] == [f"calls.{call}" for call in failing]
+
+
+def test_fastmcp_server(tmp_path):
+    calls = [
+        tool("store", label="figs"),
+        tool("store", label=""),
+        tool("inventory", above=0),
+        tool("inventory", above=1),
+        tool("refuse"),
+        tool("describe"),
+        tool("discard", {"action": "accept", "content": {"sure": True}}, label="figs"),
+        tool("discard", {"action": "decline"}, label="jam"),
+        tool("suggest", "Add leeks.", dish="soup"),
+        tool("cupboards"),
+    ]
+    failing = ["2:store", "5:refuse", "12:resource"]
+    prefix_of_1x = "^(Error creating resource from template: )*"
+    assert_port_behaves_the_same("pantry.py", tmp_path, calls, failing, "--mask", prefix_of_1x)
+
+
+def test_low_level_server(tmp_path):
+    calls = [tool("book", amount=amount) for amount in (5, 0, -1, "five")]
+    calls += map(tool, ("text", "pair", "missing"))
+    failing = ["2:book", "3:book", "4:book", "7:missing", "9:resource"]
+    assert_port_behaves_the_same("ledger.py", tmp_path, calls, failing)
+
+
+@pytest.mark.parametrize("name", ["pantry.py", "ledger.py"])
+async def test_clients_of_both_eras_hear_of_a_change(tmp_path, name):
+    server = StdioServerParameters(command=sys.executable, args=[str(ported(name, tmp_path))])
     heard = anyio.Event()
 
     async def on_message(message):
         if isinstance(message, types.ToolListChangedNotification):
             heard.set()
 
-    async with Client(
-        StdioServerParameters(command=str(python), args=[str(script)]),
-        mode=mode,
-        elicitation_callback=answer_form,
-        sampling_callback=answer_sample,
-        list_roots_callback=answer_roots,
-        message_handler=on_message,
-    ) as client:
-        seen = {
-            tool.name: (tool.description, list(tool.input_schema.get("properties", ())), tool.annotations)
-            for tool in (await client.list_tools()).tools
-        }
-        for name, arguments in calls:
-            result = await client.call_tool(name, arguments)
-            seen[f"{name}({arguments})"] = result.is_error, [block.text for block in result.content]
-            if isinstance(structured := result.structured_content, dict):
-                structured = structured.get("result", structured)  # Only the old protocol needs the wrapper.
-            seen[f"{name}({arguments}) structured"] = structured
-        seen["resources"] = (await client.list_resources()).resources
-        seen["notes"] = (await client.read_resource("notes://monday")).contents
-        with pytest.raises(MCPError, match="nothing that day"):
-            await client.read_resource("notes://sunday")
-        seen["prompt"] = (await client.get_prompt("greet", {"name": "Ada"})).messages
-        with anyio.fail_after(60):
-            if mode == LEGACY:
-                await client.call_tool("restock", {})
-                await heard.wait()
-            else:
-                async with client.listen(tools_list_changed=True) as events:
-                    await client.call_tool("restock", {})
-                    assert await anext(aiter(events)) == ToolsListChanged()
-        return seen
-
-
-async def assert_port_behaves_the_same(original, folder, calls):
-    """Ports a copy of `original`, and compares the two for clients of both eras."""
-    ported = Path(shutil.copy(original, folder))
-    assert run([ported], write=True) == 0
-    before = await observe(PYTHON_1X, original, LEGACY, calls)
-    for mode in LEGACY, MODERN:
-        assert await observe(sys.executable, ported, mode, calls) == before
-    return before
-
-
-async def test_fastmcp_server(tmp_path):
-    calls = [
-        ("store", {"label": "figs"}),
-        ("store", {"label": ""}),
-        ("inventory", {"above": 0}),
-        ("inventory", {"above": 1}),
-        ("refuse", {}),
-        ("describe", {}),
-        ("discard", {"label": "figs"}),
-        ("discard", {"label": "jam"}),
-        ("suggest", {"dish": "soup"}),
-        ("cupboards", {}),
-    ]
-    seen = await assert_port_behaves_the_same(SERVERS / "pantry.py", tmp_path, calls)
-    assert seen["store({'label': ''})"] == (True, ["Error executing tool store: a jar needs a label"])
-    assert seen["describe({})"] == (False, ["['label'] ['label'] False 9"])
-    assert seen["discard({'label': 'figs'})"] == (False, ["figs: accept True"])
-    assert seen["suggest({'dish': 'soup'})"] == (False, ["SOUP endTurn"])
-
-
-async def test_low_level_server(tmp_path):
-    calls = [("book", {"amount": amount}) for amount in (5, 0, -1, "five")]
-    calls += [(name, None) for name in ("text", "pair", "missing")]
-    seen = await assert_port_behaves_the_same(SERVERS / "ledger.py", tmp_path, calls)
-    assert seen["book({'amount': 5}) structured"] == {"amount": 5}
-    assert seen["book({'amount': -1})"] == (True, ["overdrawn"])
-    assert seen["book({'amount': 'five'})"][1] == ["Input validation error: 'five' is not of type 'integer'"]
+    async with Client(server, mode=LEGACY, message_handler=on_message) as client:
+        await client.call_tool("restock", {})
+        await heard.wait()
+    async with Client(server, mode=MODERN) as client, client.listen(tools_list_changed=True) as events:
+        await client.call_tool("restock", {})
+        assert await anext(aiter(events)) == ToolsListChanged()
 
 
 @contextmanager

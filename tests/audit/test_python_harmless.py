@@ -1,0 +1,164 @@
+"""Things in Python servers that look like state, and are not."""
+
+from textwrap import dedent
+
+import pytest
+
+from tests.audit.test_python_state import PRELUDE
+
+HARMLESS = {
+    "fill on miss, with upkeep": """
+        pages = {}
+        @mcp.tool()
+        def fetch(url):
+            if url in pages:
+                return pages[url]
+            page = {"links": []}
+            page["links"].append(httpx.get(url).text)
+            pages[url] = page
+            return page
+        @mcp.tool()
+        def forget(): pages.clear()
+        @mcp.tool()
+        def size(): return len(pages)
+    """,
+    "cache class": """
+        class Expiring:
+            def __init__(self): self.data = {}
+            def get(self, key):
+                entry = self.data.get(key)
+                if entry and entry[1] < time.time():
+                    del self.data[key]
+                return entry
+            def set(self, key, value): self.data[key] = (value, time.time() + 60)
+        recent = Expiring()
+        @mcp.tool()
+        def weather(city):
+            if hit := recent.get(city):
+                return hit
+            result = httpx.get(city).json()
+            recent.set(city, result)
+            return result
+    """,
+    "lazy client and token": """
+        class Api:
+            def __init__(self): self.http, self.token, self.expires = None, None, 0
+            def call(self, path):
+                if self.http is None:
+                    self.http = httpx.Client()
+                if time.time() > self.expires:
+                    self.token = self.http.post("/login", data=os.environ["KEY"]).text
+                    self.expires = time.time() + 3600
+                return self.http.get(path, headers={"token": self.token})
+        api = Api()
+        @mcp.tool()
+        def a(path): return api.call(path)
+        @mcp.tool()
+        def b(): return api.call("/b")
+    """,
+    "throttle": """
+        last, window = 0.0, []
+        def pace():
+            global last, window
+            window = [each for each in window if each > time.time() - 60]
+            if len(window) > 10 or time.time() - last < 1:
+                time.sleep(1)
+            last = time.time()
+            window.append(last)
+        @mcp.tool()
+        def search(text): pace()
+    """,
+    "written at start-up": """
+        config = {}
+        def main():
+            config["root"] = os.environ["ROOT"]
+            mcp.run()
+        @mcp.tool()
+        def root(): return config["root"]
+    """,
+    "written, never read": """
+        audit_trail = []
+        @mcp.tool()
+        def act(what): audit_trail.append(what)
+    """,
+    "an object for each call": """
+        class Report:
+            def __init__(self): self.rows = []
+            def add(self, row): self.rows.append(row)
+        EMPTY = Report()
+        @mcp.tool()
+        def make(row):
+            report = Report()
+            report.add(row)
+            return report.rows
+        @mcp.tool()
+        def empty(): return EMPTY.rows
+    """,
+    "a local that hides a global, and a copy": """
+        items, DEFAULTS = [], {"limit": 1}
+        @mcp.tool()
+        def first(item):
+            items = []
+            items.append(item)
+            options = DEFAULTS.copy()
+            options["limit"] = item
+            return items, options
+        @mcp.tool()
+        def second(): return items, DEFAULTS["limit"]
+    """,
+    "external store": """
+        import redis
+        db = redis.Redis()
+        @mcp.tool()
+        def put(key, value): db.set(key, value)
+        @mcp.tool()
+        def get(key): return db.get(key)
+    """,
+    "working copy of a file": """
+        class Tasks:
+            def __init__(self): self.data = {"tasks": []}
+            def load(self): self.data = json.load(open("tasks.json"))
+        tasks = Tasks()
+        @mcp.tool()
+        def add(text):
+            tasks.load()
+            tasks.data["tasks"].append(text)
+            json.dump(tasks.data, open("tasks.json", "w"))
+        @mcp.tool()
+        def show():
+            tasks.load()
+            return tasks.data["tasks"]
+    """,
+    "work in flight": """
+        running, next_id = {}, 0
+        @mcp.tool()
+        async def query(sql):
+            global next_id
+            next_id += 1
+            key = next_id
+            running[key] = start(sql)
+            try:
+                return await running[key]
+            finally:
+                del running[key]
+    """,
+    "scraper that always navigates": """
+        page = launch()
+        @mcp.tool()
+        async def scrape(url):
+            await page.goto(url)
+            return await page.content()
+    """,
+    "words in comments and strings": '''
+        @mcp.tool()
+        def explain():
+            """Never reads Mcp-Session-Id, and never calls ctx.elicit()."""
+            # session.create_message("sampling/createMessage")
+            return "initialize, ping and roots/list are gone"
+    ''',
+}
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_harmless_writes_leave_a_server_stateless(check, case):
+    assert check(PRELUDE + dedent(HARMLESS[case])).verdict == "stateless"
