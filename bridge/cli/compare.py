@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from bridge.cli.options import CONNECTION, Mistake, given, mistakes_reported, options
-from bridge.cli.probe import format_option, reach, run_visits, verbose_option
+from bridge.cli.options import Mistake, format_option, given, mistakes_reported, options
+from bridge.cli.visits import CONNECTION, reach, run_visits, verbose_option
 from bridge.settings import ServerSettings, SettingsError
 from bridge.settings.plan import DEFAULT_NAME, Plan, is_url
 from bridge.settings.rules import FOR_URLS
@@ -25,7 +25,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
     "--ignore", metavar="PATH", multiple=True, help="Skip this path of the diff. * matches anything."
 )
 @click.option("--mask", metavar="REGEX", multiple=True, help="Skip matching text, such as times and ids.")
-@format_option
+@format_option("text", "json")
 @verbose_option
 @options(ServerSettings, only=(*CONNECTION, "call_timeout", "root"))
 @click.argument("old")

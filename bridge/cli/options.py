@@ -14,12 +14,6 @@ from bridge.settings.environment import PREFIX
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-# How to reach a server: all that `probe` and `compare` need.
-CONNECTION = (
-    *("transport", "header", "ca_file", "post_path", "start_timeout"),
-    *("token_url", "client_id", "client_secret", "token_scope"),
-)
-
 
 class _Lines(click.types.StringParamType):
     """In a variable, several values are separated by line breaks or, where none can hold one, by commas."""
@@ -69,6 +63,11 @@ def options(
         return command
 
     return decorate
+
+
+def format_option(*formats: str) -> Callable[[Command], Command]:
+    choice = click.Choice(formats, case_sensitive=False)
+    return click.option("--format", type=choice, default=formats[0], show_default=True)
 
 
 def given(values: Mapping[str, Any]) -> dict[str, Any]:

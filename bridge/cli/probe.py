@@ -1,64 +1,23 @@
 """`mcp-bridge probe`."""
 
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bridge.cli.options import CONNECTION, given, mistakes_reported, options
+from bridge.cli.options import format_option, given, mistakes_reported, options
+from bridge.cli.visits import CONNECTION, reach, run_visits, verbose_option
 from bridge.settings import ServerSettings
-from bridge.settings.environment import Environment
 from bridge.settings.plan import Plan
 
 if TYPE_CHECKING:
     from bridge.evidence.probe import Profile
-    from bridge.evidence.target import Target
-
-T = TypeVar("T")
 
 AT_ONCE = 8
 
-verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show the servers' standard error.")
-format_option = click.option(
-    "--format", type=click.Choice(["text", "json"], case_sensitive=False), default="text", show_default=True
-)
-
-
-def run_visits(visits: Callable[[], Coroutine[Any, Any, T]], verbose: bool) -> T:
-    """A signal cancels the visits, so that no server is left behind."""
-    import asyncio
-
-    from bridge.cli import wiring
-    from bridge.telemetry import logs
-
-    async def main() -> T:
-        task = asyncio.create_task(visits())
-        wiring.on_signal(lambda: task.cancelling() or task.cancel())
-        await asyncio.wait([task])
-        if task.cancelled():
-            sys.exit(130)
-        return task.result()
-
-    logs.configure("info" if verbose else "critical")
-    return wiring.run(main)
-
-
-@asynccontextmanager
-async def reach(server: ServerSettings, environment: Environment) -> AsyncIterator["Target"]:
-    from bridge.cli import wiring
-    from bridge.evidence.target import Target
-
-    endpoint = wiring.endpoint(server, environment)
-    try:
-        yield Target(server, endpoint)
-    finally:
-        await endpoint.close()
-
 
 @click.command()
-@format_option
+@format_option("text", "json")
 @click.option("--config", metavar="FILE", help="Probe every server in this file, such as a client's.")
 @verbose_option
 @options(ServerSettings, only=CONNECTION)
@@ -66,7 +25,7 @@ async def reach(server: ServerSettings, environment: Environment) -> AsyncIterat
 def probe(target: tuple[str, ...], format: str, config: str | None, verbose: bool, **values: Any) -> None:
     """Say what a running server speaks. No tool is called.
 
-    Exits with 1 when a server cannot be reached.
+    Exits with 1 when a server cannot be reached, or its entry in the file cannot be used.
 
     \b
     Examples:
@@ -79,9 +38,9 @@ def probe(target: tuple[str, ...], format: str, config: str | None, verbose: boo
     from bridge.evidence.terminal import as_json, joined
 
     with mistakes_reported():
-        plan = Plan.of(target, config, chosen := given(values))
+        plan = Plan.of(target, config, chosen := given(values), lenient=True)
         bridging = command.suggest(target, config, chosen)
-        profiles = run_visits(lambda: _examine_all(plan, bridging), verbose)
+        profiles = run_visits(lambda: _examine_all(plan, bridging), verbose) | plan.unusable
     if target:
         (profile,) = profiles.values()
         if isinstance(profile, str):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from bridge.cli.options import mistakes_reported
+from bridge.cli.options import format_option, mistakes_reported
 
 
 @click.command()
@@ -14,12 +14,7 @@ from bridge.cli.options import mistakes_reported
     help="Audit this source, and rank its findings by use.",
 )
 @click.option("--server", metavar="NAME", help="Report on one of the servers of a --config file.")
-@click.option(
-    "--format",
-    type=click.Choice(["text", "json", "html"], case_sensitive=False),
-    default="text",
-    show_default=True,
-)
+@format_option("text", "json", "html")
 @click.argument("logs", nargs=-1, required=True, metavar="USAGE_LOG...")
 def report(logs: tuple[str, ...], source: Path | None, server: str | None, format: str) -> None:
     """Say what real traffic still depends on, from the files that --usage-log wrote.

@@ -3,6 +3,7 @@
 These are plain dataclasses so that `wrap` can read its options before it loads anything heavy.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -55,6 +56,8 @@ class Checked:
             value = getattr(self, each.name)
             if type(value) in (int, float) and not (value > 0 or (value == 0 and each.metadata["zero"])):
                 raise SettingsError(f"{flag(each.name)} must be above 0, not {value}")
+            if value == math.inf:
+                raise SettingsError(f"{flag(each.name)} must be a finite number")
 
 
 @dataclass(frozen=True, kw_only=True)

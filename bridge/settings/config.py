@@ -65,23 +65,31 @@ class ConfigFile:
             "pathSeparator": os.sep,
         }
 
-    def read(self) -> tuple[Table, dict[str, Table]]:
-        """The settings at the top level, and each server's own."""
+    def read(self) -> tuple[Table, dict[str, Table | SettingsError]]:
+        """The settings at the top level, and each server's own or the mistake in them."""
         document = self._parse()
         if self._is_json and "mcp" in document:  # VS Code's settings.json
             document = document["mcp"]
-        top, servers = self._with_keys(document, _TOP_KEYS, ""), {}
+        top = self._with_keys(document, _TOP_KEYS, "")
+        servers: dict[str, Table | SettingsError] = {}
         section = next((given for given in document if _bare(given) == "mcpservers"), "servers")
         for name, entry in self._table(top.pop("servers", {}), section).items():
-            where = f"{section}.{name}"
-            if not name.isprintable() or {"", ".", ".."} & set(name.split("/")):
-                raise self._mistake(where, "choose a name that can be part of a URL")
-            self._environment.hide(str(entry))  # also for a server that is switched off
-            entry = self._with_keys(entry, _SERVER_KEYS, where)
-            disabled = self._valid(bool, entry.pop("disabled", False), f"{where}.disabled")
-            if self._valid(bool, entry.pop("enabled", True), f"{where}.enabled") and not disabled:
-                servers[name] = self._settings(entry, where)
+            self._environment.hide(str(entry))  # also for a server that is switched off or unusable
+            try:
+                if (table := self._server(name, entry, f"{section}.{name}")) is not None:
+                    servers[name] = table
+            except SettingsError as mistake:
+                servers[name] = mistake
         return self._settings(top, ""), servers
+
+    def _server(self, name: str, entry: object, where: str) -> Table | None:
+        """None for one that is switched off."""
+        if not name.isprintable() or {"", ".", ".."} & set(name.split("/")):
+            raise self._mistake(where, "choose a name that can be part of a URL")
+        table = self._with_keys(entry, _SERVER_KEYS, where)
+        disabled = self._valid(bool, table.pop("disabled", False), f"{where}.disabled")
+        enabled = self._valid(bool, table.pop("enabled", True), f"{where}.enabled")
+        return self._settings(table, where) if enabled and not disabled else None
 
     def _parse(self) -> Any:
         try:
@@ -148,7 +156,8 @@ class ConfigFile:
 
     def _command(self, command: object, arguments: object, where: str) -> list[object]:
         if isinstance(command, str):
-            whole_line = not (arguments or "\\" in command or os.path.exists(command))  # noqa: PTH110
+            is_file = os.path.exists(self._expanded(command, f"{where}.command"))  # noqa: PTH110
+            whole_line = not (arguments or "\\" in command or is_file)
             try:
                 command = shlex.split(command) if whole_line else [command.strip()]
             except ValueError:

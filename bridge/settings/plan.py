@@ -48,7 +48,9 @@ def _server(values: Table) -> ServerSettings:
     return server
 
 
-def _named_server(shared: Table, table: Table, where: str) -> ServerSettings:
+def _named_server(shared: Table, table: Table | SettingsError, where: str) -> ServerSettings:
+    if isinstance(table, SettingsError):
+        raise table
     unfit = FOR_COMMANDS if table.get("url") else FOR_URLS  # these are meant for the file's other servers
     try:
         return _server(_merged({key: value for key, value in shared.items() if key not in unfit}, table))
@@ -63,6 +65,7 @@ class Plan:
     http: HttpSettings
     servers: dict[str, ServerSettings]
     environment: Environment = field(default_factory=Environment)
+    unusable: dict[str, str] = field(default_factory=dict)  # the mistake in each server that is left out
 
     @classmethod
     def of(
@@ -71,11 +74,16 @@ class Plan:
         config: str | None,
         options: Mapping[str, Any],
         defaults: Mapping[str, Any] = {},
+        *,
+        lenient: bool = False,
     ) -> "Plan":
-        """From weakest to strongest: `defaults`, the file's top level, `options`, a server's own table."""
+        """From weakest to strongest: `defaults`, the file's top level, `options`, a server's own table.
+
+        With `lenient`, a mistake in a server's table costs only that server.
+        """
         environment = Environment()
         top: Table = {}
-        tables: dict[str, Table] = {}
+        tables: dict[str, Table | SettingsError] = {}
         if config:
             from bridge.settings.config import ConfigFile
 
@@ -85,16 +93,20 @@ class Plan:
         shared = _merged(defaults, top, options)
         if target and tables:
             raise SettingsError(f"{config} names servers, so give no command or URL")
-        if target:
-            servers = {DEFAULT_NAME: _server(shared | target_of(target))}
-        elif tables:
-            servers = {
-                name: _named_server(shared, table, f"{config}: server {name}")
-                for name, table in tables.items()
-            }
-        elif config:
-            raise SettingsError(f"{config} has no enabled server: add one under servers or mcpServers")
-        else:
-            raise SettingsError("name the server: a URL, or -- and then its command, or a --config file")
+        if not (target or tables):
+            raise SettingsError(
+                f"{config} has no enabled server: add one under servers or mcpServers"
+                if config
+                else "name the server: a URL, or -- and then its command, or a --config file"
+            )
+        servers = {DEFAULT_NAME: _server(shared | target_of(target))} if target else {}
+        unusable = {}
+        for name, table in tables.items():
+            try:
+                servers[name] = _named_server(shared, table, f"{config}: server {name}")
+            except SettingsError as mistake:
+                if not lenient:
+                    raise
+                unusable[name] = str(mistake)
         process = ProcessSettings(**own(ProcessSettings, shared))
-        return cls(process, HttpSettings(**own(HttpSettings, shared)), servers, environment)
+        return cls(process, HttpSettings(**own(HttpSettings, shared)), servers, environment, unusable)

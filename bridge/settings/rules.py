@@ -51,6 +51,10 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host.lower() == "localhost"
 
 
+def is_tamper_proof(url: str) -> bool:
+    return urlsplit(url).scheme == "https" or is_loopback(hostname_of(url))
+
+
 def _refuse(mistaken: object, text: str) -> None:
     if mistaken:
         raise SettingsError(text)
@@ -134,6 +138,6 @@ def check_front(http: HttpSettings, servers: Collection[ServerSettings]) -> None
     if http.auth_issuer:
         _refuse(not http.public_url, "--auth-issuer needs --public-url, which tokens name as their audience")
         _refuse(
-            urlsplit(http.auth_issuer).scheme == "http" and not is_loopback(hostname_of(http.auth_issuer)),
+            not is_tamper_proof(http.auth_issuer),
             "--auth-issuer must be an https:// URL: keys that come over plain HTTP can be forged",
         )

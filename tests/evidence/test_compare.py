@@ -10,17 +10,7 @@ from tests.support.clients import accept, text_result
 from tests.support.programs import BRIDGE, old_python, published, sdk_server
 
 SERVERS = Path(__file__).parent / "servers"
-YES = {"action": "accept", "content": {"quite_sure": True}}
-SHOPPING = [
-    {"tool": "price", "arguments": {"fruit_name": "fig"}},
-    {"tool": "buy", "arguments": {"fruit": "fig"}, "answers": [YES]},
-    {"tool": "buy", "arguments": {"fruit": "fig"}, "answers": [{"action": "decline"}]},
-    {"tool": "praise", "arguments": {"fruit": "fig"}, "answers": ["Sweet."]},
-    {"tool": "shelves"},
-    {"prompt": "greet", "arguments": {"name": "Ada"}},
-    {"resource": "shop://hours"},
-    {"resource": "shop://missing"},
-]
+SHOPPING = json.loads(Path(__file__).with_name("calls.json").read_text())
 
 
 @pytest.fixture

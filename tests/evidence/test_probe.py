@@ -114,6 +114,24 @@ async def test_a_clients_whole_list_with_broken_entries(cli, tmp_path):
     assert run.status == 1 and "hush" not in run.out + run.err
 
 
+async def test_entries_that_only_their_client_can_use_are_failed_rows(cli, remote, tmp_path):
+    refuse_discovery(remote)
+    servers = {
+        "prompted": {"command": "x", "env": {"KEY": "${input:api-key}"}},
+        "filed": {"command": "x", "envFile": ".env"},
+        "unset": {"url": remote.target[0], "headers": {"X-Key": "${env:NOT_SET_ANYWHERE}"}},
+        "socket": {"url": "ws://127.0.0.1/mcp"},
+        "sound": {"url": remote.target[0]},
+    }
+    (config := tmp_path / "mcp.json").write_text(json.dumps({"servers": servers}))
+    run = await cli("probe", "--format", "json", "--config", config)
+    rows = run.json["servers"]
+    assert (run.status, rows.pop("sound")["era"]) == (1, "legacy")
+    fixes = ["export MCP_BRIDGE_INPUT_API_KEY", "envFile", "export NOT_SET_ANYWHERE", "http://"]
+    assert all(fix in row["error"] for fix, row in zip(fixes, rows.values(), strict=True))
+    assert (await cli("probe", "--config", config)).out.count(" failed: ") == len(fixes)
+
+
 async def test_a_refused_credential_names_the_option(stage, cli):
     puppet = await stage.puppet("streamable-http")
 
