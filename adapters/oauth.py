@@ -2,10 +2,17 @@
 
 import ssl
 from http.cookiejar import CookieJar, DefaultCookiePolicy
+from urllib.parse import urlsplit
 
 import httpx
 
 TIMEOUT = 10.0
+
+
+def bare_url(url: str) -> str:
+    """Without the login and the query, which may hold keys."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def oauth_client(ca_file: str | None = None) -> httpx.AsyncClient:

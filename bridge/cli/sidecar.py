@@ -1,8 +1,11 @@
 """Running the HTTP front: how it starts to listen, and how it stops."""
 
 import asyncio
+import errno
 import gc
+import hashlib
 import os
+import secrets
 import shutil
 import socket
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
@@ -15,13 +18,14 @@ import click
 import structlog
 import uvicorn
 
+from adapters.process import cannot_start
 from bridge.cli import wiring
 from bridge.front.auth import Verifiers
 from bridge.front.auth.tokens import StaticTokens
 from bridge.front.handler import Handler
 from bridge.front.http.app import App
 from bridge.front.http.connection import HttpConnection
-from bridge.settings import HttpSettings
+from bridge.settings import HttpSettings, ServerSettings
 from bridge.settings.plan import Plan
 from bridge.settings.rules import check_front
 from bridge.telemetry import logs
@@ -42,8 +46,7 @@ def run(plan: Plan, *, named: bool) -> None:
     """`named` servers are those of a config file, where one that is broken must not stop the rest."""
     check_front(plan.http, plan.servers.values())
     for server in () if named else plan.servers.values():
-        if server.command and not server.cwd and not shutil.which(server.command[0]):
-            raise click.ClickException(f"cannot start {server.command[0]}: no such program")
+        _check_program(server)
     verifiers = _verifiers(plan.http)
     http = plan.http
     sockets = [_listen(http.host, port) for port in (http.port, http.admin_port) if port is not None]
@@ -54,13 +57,26 @@ def run(plan: Plan, *, named: bool) -> None:
     wiring.run(lambda: _serve(plan, verifiers, sockets, named))
 
 
+def _check_program(server: ServerSettings) -> None:
+    """No child starts before the first call, and the operator should not learn of a typo from a caller."""
+    if server.url or server.cwd or shutil.which(program := server.command[0], path=server.env.get("PATH")):
+        return
+    code = errno.EACCES if os.sep in program and os.access(program, os.F_OK) else errno.ENOENT
+    raise click.ClickException(cannot_start(server.command, OSError(code, os.strerror(code), program)))
+
+
+def _secret() -> str:
+    return os.environ.get("MCP_BRIDGE_SECRET", "")
+
+
 def _verifiers(http: HttpSettings) -> Verifiers:
     tokens = StaticTokens(http.auth_tokens) if http.auth_tokens else None
+    pepper = hashlib.sha256(os.fsencode(_secret()) or secrets.token_bytes()).digest()
     if not http.auth_issuer:
-        return Verifiers(tokens, None)
+        return Verifiers(tokens, None, pepper)
     with wiring.extra("auth", "--auth-issuer"):
         from bridge.front.auth.issuer import Issuer
-    return Verifiers(tokens, Issuer(http.auth_issuer))
+    return Verifiers(tokens, Issuer(http.auth_issuer), pepper)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -108,7 +124,7 @@ def _replicas(http: HttpSettings, handlers: Mapping[str, Handler]) -> "Replicas 
         return None
     with wiring.extra("cluster", "--cluster"):
         from bridge.front.http.replicas import Replicas
-    return Replicas(http, handlers, os.environ.get("MCP_BRIDGE_SECRET", ""))
+    return Replicas(http, handlers, _secret())
 
 
 class _Server(uvicorn.Server):

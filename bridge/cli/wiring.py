@@ -55,13 +55,14 @@ def endpoint(server: ServerSettings, environment: Environment, started: Child | 
     credentials = None
     if server.token_url and server.client_id and server.client_secret:
         from adapters.http.credentials import ClientCredentials
+        from adapters.oauth import bare_url
 
         credentials = ClientCredentials(
             server.token_url,
             server.client_id,
             server.client_secret,
             server.token_scope,
-            server.url,
+            bare_url(server.url),
             server.ca_file,
         )
     try:

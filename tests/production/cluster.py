@@ -1,10 +1,7 @@
 """Real Redis, real nginx, and replicas between them."""
 
 import asyncio
-import os
-import signal
 import tempfile
-from contextlib import contextmanager
 from string import Template
 
 from redis.asyncio import Redis
@@ -38,9 +35,9 @@ class RedisServer:
                 return self
         raise AssertionError("Redis did not start")
 
-    async def command(self, line):
+    async def command(self, line, separator=" "):
         async with Redis.from_url(self.url) as redis:
-            return await redis.execute_command(*line.split())
+            return await redis.execute_command(*line.split(separator))
 
 
 async def joined(replica, size, after=0):
@@ -74,12 +71,3 @@ async def nginx(stage, bridges):
     await stage.process([program("nginx"), "-p", folder, "-e", "stderr", "-c", config.name])
     await eventually(lambda: listens(port))
     return at(bridges[0], f"http://127.0.0.1:{port}/mcp")
-
-
-@contextmanager
-def paused(process):
-    os.kill(process.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(process.pid, signal.SIGCONT)

@@ -8,7 +8,7 @@ import time
 
 import jwt
 from aiohttp import web
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from mcp.client.oauth import BrowserAuth
 from yarl import URL
 
@@ -17,12 +17,22 @@ from tests.production.operating import web_server
 OAUTH = "/.well-known/oauth-authorization-server"
 
 
+_KEY_MAKERS = {
+    "ES256": lambda: ec.generate_private_key(ec.SECP256R1()),
+    "ES384": lambda: ec.generate_private_key(ec.SECP384R1()),
+    "RS256": lambda: rsa.generate_private_key(65537, 2048),
+    "PS256": lambda: rsa.generate_private_key(65537, 2048),
+    "EdDSA": ed25519.Ed25519PrivateKey.generate,
+    "HS256": secrets.token_bytes,
+}
+
+
 def new_key(algorithm="ES256"):
-    return (
-        ec.generate_private_key(ec.SECP256R1())
-        if algorithm == "ES256"
-        else rsa.generate_private_key(65537, 2048)
-    )
+    return jwt.PyJWK(as_jwk(_KEY_MAKERS[algorithm](), algorithm), algorithm)
+
+
+def as_jwk(key, algorithm):
+    return jwt.get_algorithm_by_name(algorithm).to_jwk(key, as_dict=True)
 
 
 def browser_auth(stage, client_name):
@@ -44,7 +54,7 @@ class Issuer:
     async def start(cls, stage, path="", metadata_at=OAUTH):
         self = cls()
         self.grants, self.fetches, self.down, self.metadata = [], 0, False, {}
-        self._issued = {}
+        self._issued, self.other_keys = {}, []
         self._routes = {
             metadata_at: self._metadata,
             "/keys": self._keys,
@@ -92,8 +102,8 @@ class Issuer:
 
     async def _keys(self, request):
         self.fetches += 1
-        key = jwt.get_algorithm_by_name(self.algorithm).to_jwk(self.key.public_key(), as_dict=True)
-        return web.json_response({"keys": [{**key, "kid": self.key_id}]})
+        key = as_jwk(self.key.key.public_key(), self.algorithm)
+        return web.json_response({"keys": [*self.other_keys, {**key, "kid": self.key_id}]})
 
     async def _register(self, request):
         return web.json_response({**await request.json(), "client_id": "registered"}, status=201)

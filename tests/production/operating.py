@@ -1,6 +1,7 @@
 """What an operator does with a bridge: starts it, probes it and scrapes it."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
@@ -8,6 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.clients import HttpWire
 from tests.support.programs import BRIDGE
+
+SAMPLES = Path(__file__).with_name("samples")
 
 
 class Page(NamedTuple):

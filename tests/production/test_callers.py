@@ -4,12 +4,13 @@ import asyncio
 import stat
 from pathlib import Path
 
+import jwt
 import mcp
 import pytest
 
 from bridge.front.auth.tokens import StaticTokens
 from bridge.settings import SettingsError
-from tests.production.operating import fetch, refusal_to_start, tokens_file
+from tests.production.operating import SAMPLES, fetch, refusal_to_start, tokens_file
 from tests.support.clients import accept
 from tests.support.processes import eventually
 from tests.support.programs import sdk_server
@@ -48,6 +49,11 @@ def test_a_token_file_as_people_write_it(tmp_path, text):
     assert StaticTokens(path).name_of("c2VjcmV0==") == "ada"
 
 
+def test_the_sample_token_file():
+    tokens = StaticTokens(SAMPLES / "tokens")
+    assert [tokens.name_of(each) for each in ("retired", "c2VjcmV0==", "his-token")] == ["ada", "ada", "José"]
+
+
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
@@ -58,6 +64,7 @@ def test_a_token_file_as_people_write_it(tmp_path, text):
         ("ada= # none yet", "line 1: write NAME=TOKEN"),
         ("ada=Bearer c2VjcmV0", "no spaces"),
         ("ada=c2VjcmV0\nbob=c2VjcmV0", "line 2: this token already belongs"),
+        ("name=token\nada=c2VjcmV0", "line 1: this is a heading"),
         ("# nobody", "holds no token"),
     ],
 )
@@ -86,7 +93,7 @@ async def test_an_open_address_needs_a_lock(stage, puppet):
     assert "--allow-anonymous" in await refusal_to_start(stage, "--host", "0.0.0.0", *puppet.target)
 
 
-@pytest.mark.parametrize("header", ["forwarded", "x-forwarded-for"])
+@pytest.mark.parametrize("header", ["forwarded", "x-forwarded-for", "x-real-ip"])
 async def test_anonymous_callers_through_a_proxy_need_consent(stage, puppet, header):
     puppet.echo()
     strict, lax = await asyncio.gather(
@@ -96,6 +103,27 @@ async def test_anonymous_callers_through_a_proxy_need_consent(stage, puppet, hea
     assert refused.status == 403
     assert "--allow-anonymous" in refused.error["message"]
     assert (await lax.call("echo", headers={header: "192.0.2.1"})).text == "ok"
+
+
+async def test_unverified_claims_choose_no_session(stage, remote):
+    client = await stage.serve(*remote.target)
+    for serial in "12":
+        await client.but(jwt.encode({"sub": "ada", "jti": serial}, None, "none")).call("echo")
+    assert len(remote.sessions) == 2
+
+
+async def test_a_password_cannot_be_guessed_from_the_identity_in_the_log(stage, remote):
+    async def identity(**env):
+        client = await stage.serve(*remote.target, env=env)
+        await client.but("weak").call("echo")
+        return (await client.process.logged("request"))["identity"]
+
+    shared = {"MCP_BRIDGE_SECRET": "one for all replicas"}
+    *alone, first, second = await asyncio.gather(
+        identity(), identity(), identity(**shared), identity(**shared)
+    )
+    assert first == second
+    assert len({*alone, first}) == 3
 
 
 async def test_hosts_and_origins(stage):
@@ -190,3 +218,11 @@ async def test_tool_lists_hold_for_old_and_new_clients(stage, mode):
             with pytest.raises(mcp.MCPError, match="Unknown tool"):
                 await client.call_tool(name, {"value": "smuggled", "label": "x"})
         assert (await client.call_tool("recall")).content[0].text == "nothing"
+
+
+async def test_tool_lists_hold_for_a_migrated_server(stage, remote):
+    remote.tools = [{"name": "kept"}, {"name": "denied"}]
+    migrated = await stage.serve("--legacy-clients", "deny", *remote.target)
+    client = await stage.serve("--deny-tool", "denied", migrated.wire.url)
+    assert (await client.request("tools/list")).result["tools"] == [{"name": "kept"}]
+    assert "Unknown tool" in (await client.call("denied")).error["message"]

@@ -9,44 +9,12 @@ import pytest
 from bridge.settings import HttpSettings, ProcessSettings, ServerSettings, SettingsError, ToolSettings, flag
 from bridge.settings.plan import Plan
 from bridge.settings.rules import check_front
-from tests.production.operating import at, refusal_to_start, tokens_file
+from tests.production.operating import SAMPLES, at, refusal_to_start, tokens_file
 from tests.support.programs import ROOT, sdk_server
 
-TOML = """
-max_sessions = 5
-
-[servers.files]
-command = "npx"
-args = ["-y", "server files", 8]
-env = { TOKEN = "${SECRET}", DEBUG = true }
-
-[servers.wiki]
-url = "https://wiki.example/sse"
-transport = "sse"
-headers = { Authorization = "Bearer ${SECRET}" }
-"""
-CLAUDE = """{
-  "maxSessions": 5, "globalShortcut": "Ctrl+Space",
-  "mcpServers": {
-    "files": {"command": "npx", "args": ["-y", "server files", "8"], "timeout": 60, "autoApprove": [],
-              "env": {"TOKEN": "${SECRET}", "DEBUG": "${UNSET:-true}"}},
-    "wiki": {"type": "sse", "url": "https://wiki.example/sse",
-             "headers": {"Authorization": "Bearer ${SECRET}"}},
-    "old": {"command": "gone", "disabled": true, "env": {"KEY": "${UNSET}"}}
-  }
-}"""
-VS_CODE = """// my servers
-{
-  "inputs": [{"type": "promptString", "id": "wiki-key", "password": true}],
-  "max-sessions": "5",
-  "servers": {
-    /* local */
-    "files": {"type": "stdio", "command": "npx -y 'server files' 8",
-              "env": {"TOKEN": "${env:SECRET}", "DEBUG": true, "NONE": null},},
-    "wiki": {"Type": "SSE", "serverUrl": "https://wiki.example/sse", // remote
-             "Headers": {"Authorization": "Bearer ${input:wiki-key}"}},
-  },
-}"""
+TOML = (SAMPLES / "bridge.toml").read_text()
+CLAUDE = (SAMPLES / "claude.json").read_text()
+VS_CODE = (SAMPLES / "vscode.jsonc").read_text()
 SERVER = '[servers.a]\ncommand = "x"\n'
 REMOTE = '[servers.a]\nurl = "http://h"\n'
 
@@ -65,7 +33,9 @@ def plan_of(tmp_path, monkeypatch):
     return load
 
 
-@pytest.mark.parametrize("text", [TOML, CLAUDE, VS_CODE, f'{{"editor.tabSize": 2, "mcp": {VS_CODE}}}'])
+@pytest.mark.parametrize(
+    "text", [TOML, CLAUDE, VS_CODE, f'{{"editor.tabSize": 2, "mcp": {VS_CODE}}}'], ids=lambda text: text[:12]
+)
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff\r\n" + text.replace("\n", "\r\n")])
 def test_every_dialect_gives_the_same_servers(plan_of, text, saved):
     assert plan_of(saved(text)).servers == {
@@ -115,6 +85,18 @@ def test_paths_are_relative_to_the_file(plan_of, tmp_path):
     assert plan.http.auth_tokens == str(tmp_path / ".vscode/tokens")
     assert plan.servers["a"].cwd == str(tmp_path / ".vscode/sub")
     assert plan.servers["a"].command == ("x", str(tmp_path), "${SECRET}", "${session_dir}")
+
+
+def test_a_program_with_a_space_in_its_path_stays_one_word(plan_of, tmp_path):
+    (program := tmp_path / "my server").touch()
+    plan = plan_of('servers.a.command = "${workspaceFolder}/my server"')
+    assert plan.servers["a"].command == (str(program),)
+
+
+@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf"])
+def test_an_option_takes_only_a_time_that_can_pass(seconds):
+    with pytest.raises(SettingsError, match="--input-timeout must be"):
+        Plan.of(["x"], None, {"input_timeout": float(seconds)})
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import mcp
 import pytest
 from mcp.types import ElicitResult
 
-from tests.production.issuer import OAUTH, Issuer, browser_auth, new_key
+from tests.production.issuer import OAUTH, Issuer, as_jwk, browser_auth, new_key
 from tests.production.operating import at, fetch
 from tests.support.clients import accept
 from tests.support.processes import eventually, free_port
@@ -86,7 +86,8 @@ async def test_a_token_must_pass_every_check(stage, issuer, puppet):
         "another key": issuer.token(PUBLIC, key=new_key()),
         "another type of key": jwt.encode(claims, new_key("RS256"), "RS256", named),
         "no signature": jwt.encode(claims, None, "none", named),
-        "a shared secret": jwt.encode(claims, "s" * 32, "HS256", named),
+        "a shared secret": jwt.encode(claims, new_key("HS256"), "HS256", named),
+        "another curve": jwt.encode(claims, new_key("ES384"), "ES384", named),
         "another issuer": issuer.token(PUBLIC, iss="https://other.example.com"),
         "another audience": issuer.token("https://mcp.example.com/other/mcp"),
         "no audience": issuer.token(None),
@@ -134,17 +135,44 @@ async def test_keys_rotate_and_outlast_the_issuer(stage, issuer, puppet):
     assert await status(client, issuer.token(PUBLIC)) == 200
 
 
+async def test_each_kind_of_key_works_beside_keys_of_no_use(stage, issuer, puppet):
+    shared, encrypting, restricted = new_key("HS256"), new_key(), new_key("RS256")
+    issuer.other_keys = [
+        {"kty": "invented"},
+        {"kty": "RSA", "n": "!", "e": 3},
+        {"kty": "EC", "crv": "P-256", "x": "", "y": ""},
+        as_jwk(shared.key, "HS256"),
+        as_jwk(encrypting.key.public_key(), "ES256") | {"use": "enc"},
+        as_jwk(restricted.key.public_key(), "RS256") | {"alg": "PS256"},
+    ]
+    client = await protected(stage, issuer, *puppet.target)
+    for algorithm in ("PS256", "ES256", "EdDSA"):
+        issuer.rotate(algorithm)
+        assert await status(client, issuer.token(PUBLIC, named=False)) == 200
+    claims = jwt.decode(issuer.token(PUBLIC), options={"verify_signature": False})
+    for key in (shared, encrypting, restricted):
+        assert await status(client, jwt.encode(claims, key, key.algorithm_name)) == 401
+
+
 @pytest.mark.parametrize("metadata_at", [f"{OAUTH}/realm", f"{OPENID}/realm", f"/realm{OPENID}"])
 async def test_an_issuer_is_discovered_in_each_way(stage, puppet, metadata_at):
     issuer = await Issuer.start(stage, "/realm", metadata_at)
     assert await status(await protected(stage, issuer, *puppet.target), issuer.token(PUBLIC)) == 200
 
 
-async def test_metadata_that_names_another_issuer_is_not_used(stage, issuer, puppet):
-    issuer.metadata = {"issuer": "https://other.example.com"}
+@pytest.mark.parametrize(
+    ("metadata", "reason"),
+    [
+        ({"issuer": "https://other.example.com"}, "another issuer"),
+        ({"jwks_uri": "http://keys.invalid/"}, "not an https:// URL"),
+        ({"jwks_uri": "https://127.0.0.1:port/"}, "InvalidURL"),
+    ],
+)
+async def test_unsound_metadata_is_not_used(stage, issuer, puppet, metadata, reason):
+    issuer.metadata = metadata
     client = await protected(stage, issuer, *puppet.target)
     assert await status(client, issuer.token(PUBLIC)) == 503
-    assert "another issuer" in (await client.process.logged("cannot get the issuer's keys"))["reason"]
+    assert reason in (await client.process.logged("cannot get the issuer's keys"))["reason"]
 
 
 async def test_a_refreshed_token_keeps_its_session_and_parked_call(stage, issuer):

@@ -12,10 +12,18 @@ from mcp.types import ElicitResult
 from bridge.calls.occupant import Key
 from bridge.pool import ownership
 from bridge.pool.leases import Leases, Node, Tenant
-from tests.production.cluster import SECRET, RedisServer, joined, nginx, paused, replicas
-from tests.production.operating import at, fetch, origin_of, refusal_to_start, tokens_file, web_server
+from tests.production.cluster import SECRET, RedisServer, joined, nginx, replicas
+from tests.production.operating import (
+    SAMPLES,
+    at,
+    fetch,
+    origin_of,
+    refusal_to_start,
+    tokens_file,
+    web_server,
+)
 from tests.support.clients import TASKS, accept
-from tests.support.processes import eventually
+from tests.support.processes import eventually, paused
 from tests.support.programs import sdk_server
 
 LOST = "memory was reset"
@@ -164,6 +172,14 @@ async def test_the_callers_of_a_dead_owner_are_told_and_served_again(stage, redi
     assert time.monotonic() - died < 15
     assert await recalled(other.but("only-lists")) == "nothing"
     assert (await other.call("runs", label="parked")).text == "1"
+
+
+async def test_the_records_that_an_earlier_run_left_are_read(stage, redis, remote):
+    for line in (SAMPLES / "redis-records.txt").read_text().splitlines():
+        await redis.command(line.replace("http://127.0.0.1:1", remote.base), "\t")
+    (replica,) = await replicas(stage, redis, 1, *remote.target)
+    assert LOST in (await replica.call("t")).text
+    assert (await replica.call("t")).text == "ok"
 
 
 async def test_a_paused_owner_never_serves_a_session_that_has_moved(stage, redis, target):

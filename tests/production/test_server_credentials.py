@@ -21,10 +21,8 @@ CHALLENGE = f'Bearer error="invalid_token", resource_metadata="https://mcp.examp
 
 
 @pytest.fixture
-async def server(stage):
-    server = await stage.puppet("streamable-http")
-    server.echo()
-    return server
+def server(remote):
+    return remote
 
 
 def headers_of_calls(server, name):
@@ -114,6 +112,14 @@ async def test_a_stand_in_relays_metadata_and_the_servers_own_sign_in(stage, ser
     assert (await fetch(client, METADATA)).status == 502
 
 
+async def test_a_stand_in_caches_and_shares_no_list(stage, server):
+    client = await stage.serve("--forward-auth", "--list-ttl", 60, "--list-scope", "public", *server.target)
+    for user in "aab":
+        listed = (await client.but(user).request("tools/list")).result
+        assert (listed["ttlMs"], listed["cacheScope"]) == (0, "private")
+    assert [session.count("tools/list") for session in server.sessions] == [2, 1]
+
+
 async def test_the_server_gets_the_newest_token_on_the_same_session(stage):
     issuer, server = await Issuer.start(stage), await stage.puppet("streamable-http")
     options = ["--forward-auth", "--auth-issuer", issuer.url, "--public-url", PUBLIC]
@@ -136,7 +142,8 @@ async def test_the_server_gets_the_newest_token_on_the_same_session(stage):
 async def test_twenty_refusals_cause_one_refresh(stage, server):
     issuer = await Issuer.start(stage)
     options = ["--token-url", f"{issuer.url}/token", "--client-id", "bridge", "--token-scope", "read"]
-    client = await stage.serve(*options, *server.target, env={"MCP_BRIDGE_CLIENT_SECRET": "s:cr t"})
+    keyed = server.target[0].replace("//", "//user:not-the-issuers@") + "?key=not-the-issuers"
+    client = await stage.serve(*options, keyed, env={"MCP_BRIDGE_CLIENT_SECRET": "s:cr t"})
     client = client.but(capabilities={})  # its calls take no turns
     await client.call("echo")
     login = base64.b64encode(b"bridge:s%3Acr%20t").decode()

@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 
-from tests.production.cluster import RedisServer, joined, nginx, paused, replicas
+from tests.production.cluster import RedisServer, joined, nginx, replicas
 from tests.production.operating import metric, tokens_file
 from tests.support.clients import accept
-from tests.support.processes import eventually
+from tests.support.processes import eventually, paused
 from tests.support.programs import sdk_server
 
 USERS = [f"user{number}" for number in range(9)]

@@ -89,3 +89,11 @@ def transport(request):
 @pytest.fixture
 async def puppet(stage):
     return await stage.puppet()
+
+
+@pytest.fixture
+async def remote(stage):
+    """A Streamable HTTP server whose tools echo."""
+    puppet = await stage.puppet("streamable-http")
+    puppet.echo()
+    return puppet

@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import json
 import os
+import signal
 import socket
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -38,6 +39,15 @@ def alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@contextmanager
+def paused(process):
+    os.kill(process.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process.pid, signal.SIGCONT)
 
 
 class Process:

@@ -20,15 +20,13 @@ if TYPE_CHECKING:
 
 _LOCAL_USER = Caller()
 _PRINTABLE = re.compile(r"[ -~]*")
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]
+_SET_BY_PROXIES = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
 
 
 class Verifiers(NamedTuple):
     tokens: StaticTokens | None
     issuer: "Issuer | None"
+    pepper: bytes  # the same on all replicas
 
 
 class Gate:
@@ -38,7 +36,7 @@ class Gate:
         self, settings: HttpSettings, verifiers: Verifiers, server: ServerSettings, *prefixes: str
     ) -> None:
         """A token for the endpoint under any of `prefixes` will do."""
-        self._tokens, issuer = verifiers
+        self._tokens, issuer, self._pepper = verifiers
         self.resource = issuer and ProtectedResource(settings, issuer, server, prefixes)
         self._identity_header = (settings.identity_header or "").lower()
         self._admits_strangers = settings.allow_anonymous or server.forward_auth
@@ -81,11 +79,16 @@ class Gate:
         return f"user:{name}"
 
     def _unchecked(self, headers: Mapping[str, str]) -> str:
-        remote = not self._local or "forwarded" in headers or "x-forwarded-for" in headers
+        remote = not self._local or not headers.keys().isdisjoint(_SET_BY_PROXIES)
         if remote and not self._admits_strangers:
             text = "Callers from other machines must be checked: set up authentication, or --allow-anonymous"
             raise RpcError(INVALID_REQUEST, text, status=403)
-        return f"unverified:{_digest(headers['authorization'])}" if "authorization" in headers else ANONYMOUS
+        credential = headers.get("authorization")
+        return ANONYMOUS if credential is None else f"unverified:{self._digest(credential)}"
+
+    def _digest(self, *parts: object) -> str:
+        """Keyed, because it shows in the log and in Redis, where a weak password could be guessed from it."""
+        return hashlib.blake2b(msgspec.json.encode(parts), key=self._pepper, digest_size=16).hexdigest()
 
     def _with_headers(self, identity: str, headers: Mapping[str, str]) -> Caller:
         forwarded = {name: headers[name] for name in self._forwarded if name in headers}
@@ -95,7 +98,7 @@ class Gate:
             if not (value := headers.get(name.lower())):
                 raise RpcError(INVALID_REQUEST, f"The {name} header is required", status=401)
             environment[variable] = value
-        variant = _digest(forwarded, environment, headers.get(self._session_header))
+        variant = self._digest(forwarded, environment, headers.get(self._session_header))
         if self._forwards_token and "authorization" in headers:  # not in the variant: tokens are refreshed
             forwarded["authorization"] = headers["authorization"]
         if not all(map(_PRINTABLE.fullmatch, (*forwarded.values(), *environment.values()))):

@@ -10,11 +10,13 @@ from urllib.parse import urljoin, urlsplit
 
 import httpx
 import jwt
+import msgspec
 import structlog
 from cachetools import LRUCache
 
 from adapters.oauth import oauth_client
 from bridge.protocol.errors import overloaded
+from bridge.settings.rules import is_tamper_proof
 
 log = structlog.get_logger()
 
@@ -25,7 +27,13 @@ KEYS_FRESH = 300.0
 LOOK_AGAIN = 1.0
 # How far ahead the issuer's clock may be. Expiry gets no such grace: a client just refreshes.
 CLOCK_SKEW = 60
-Claims = dict[str, Any]
+# What an issuer that is down, or publishes something else, can cause.
+_UNUSABLE = (httpx.HTTPError, httpx.InvalidURL, msgspec.DecodeError, ValueError, LookupError, TypeError)
+Json = dict[str, Any]
+
+
+class _KeySet(msgspec.Struct):
+    keys: list[Json]
 
 
 def _metadata_urls(issuer: str) -> list[str]:
@@ -40,13 +48,13 @@ class Issuer:
         self._url = url
         self._names = [url.rstrip("/"), url.rstrip("/") + "/"]
         self._http = oauth_client()
-        self._keys: list[jwt.PyJWK] = []
+        self._keys: list[Json] = []
         self._published = b""
         self._looked = -math.inf
         self._looking = asyncio.Lock()
-        self._verified: LRUCache[tuple[str, ...], Claims] = LRUCache(10_000)
+        self._verified: LRUCache[tuple[str, ...], Json] = LRUCache(10_000)
 
-    async def verify(self, token: str, audiences: Sequence[str]) -> Claims:
+    async def verify(self, token: str, audiences: Sequence[str]) -> Json:
         """Raises ValueError for a bad token, and RpcError when the issuer's keys cannot be had."""
         if time.monotonic() - self._looked > KEYS_FRESH and not self._looking.locked():
             await self._look_for_keys()
@@ -59,26 +67,29 @@ class Issuer:
             raise ValueError("it has expired")
         return claims
 
-    async def _decode(self, token: str, audiences: Sequence[str]) -> Claims:
-        key_id = jwt.get_unverified_header(token).get("kid")
-        if claims := self._signed_claims(token, key_id, audiences):
+    async def _decode(self, token: str, audiences: Sequence[str]) -> Json:
+        header = jwt.get_unverified_header(token)
+        if header.get("alg") not in ALGORITHMS:
+            raise ValueError("it is not signed with RSA, ECDSA or EdDSA")
+        if claims := self._signed_claims(token, header, audiences):
             return claims
-        if key_id is None or all(key.key_id != key_id for key in self._keys):
+        if "kid" not in header or all(key.get("kid") != header["kid"] for key in self._keys):
             await self._look_for_keys()
         if not self._keys:
             raise overloaded("The issuer's keys cannot be fetched, so no token can be checked")
-        if claims := self._signed_claims(token, key_id, audiences):
+        if claims := self._signed_claims(token, header, audiences):
             return claims
         raise ValueError("it is not signed with a key of the issuer")
 
-    def _signed_claims(self, token: str, key_id: str | None, audiences: Sequence[str]) -> Claims | None:
+    def _signed_claims(self, token: str, header: Json, audiences: Sequence[str]) -> Json | None:
+        algorithm = header["alg"]
         for key in self._keys:
-            if key_id in (None, key.key_id):
-                # The last two mean that the token's algorithm is for another type of key.
-                with suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):
+            if header.get("kid") in (None, key.get("kid")) and key.get("alg", algorithm) == algorithm:
+                # An invalid key is one that does not suit the token's algorithm.
+                with suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError):
                     return jwt.decode(
                         token,
-                        key.key,
+                        jwt.PyJWK(key, algorithm),
                         ALGORITHMS,
                         {"require": ["exp", "iss", "aud"]},
                         audience=audiences,
@@ -96,7 +107,7 @@ class Issuer:
             await asyncio.sleep(max(0, self._looked + LOOK_AGAIN - time.monotonic()))
             try:
                 self._adopt((await self._http.get(await self._discover())).raise_for_status())
-            except (httpx.HTTPError, jwt.PyJWTError, ValueError, LookupError, TypeError) as error:
+            except _UNUSABLE as error:
                 log.warning("cannot get the issuer's keys", issuer=self._url, reason=repr(error))
             self._looked = time.monotonic()
 
@@ -107,12 +118,14 @@ class Issuer:
                 metadata = response.json()
                 if metadata["issuer"] not in self._names:
                     raise ValueError(f"its metadata names another issuer, {metadata['issuer']}")
-                return str(metadata["jwks_uri"])
+                if not is_tamper_proof(keys_url := str(metadata["jwks_uri"])):
+                    raise ValueError("its jwks_uri is not an https:// URL")
+                return keys_url
         raise ValueError("it publishes no OAuth or OpenID metadata")
 
     def _adopt(self, published: httpx.Response) -> None:
         if published.content != self._published:
-            keys = jwt.PyJWKSet(published.json()["keys"]).keys
-            self._keys = [key for key in keys if key.public_key_use != "enc" and key.key_type != "oct"]
+            keys = msgspec.json.decode(published.content, type=_KeySet).keys
+            self._keys = [key for key in keys if key.get("use") != "enc"]
             self._published = published.content
             self._verified.clear()  # a key may have been withdrawn

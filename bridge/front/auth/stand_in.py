@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import httpx
 
-from adapters.oauth import oauth_client
+from adapters.oauth import bare_url, oauth_client
 from bridge.front.auth.resource import METADATA
 from bridge.front.http.exchange import Exchange
 from bridge.protocol.errors import overloaded
@@ -23,7 +23,7 @@ class StandIn:
     """These requests need no token, so they never carry the bridge's own headers."""
 
     def __init__(self, server: ServerSettings) -> None:
-        self._url = httpx.URL(server.url or "").copy_with(userinfo=b"", query=None)
+        self._url = httpx.URL(bare_url(server.url or ""))
         self._http = oauth_client(server.ca_file)
 
     async def resource_metadata(self, exchange: Exchange) -> None:

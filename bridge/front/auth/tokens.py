@@ -25,6 +25,10 @@ class StaticTokens:
             where = f"{path}, line {number}"
             if not (entry := _ENTRY.fullmatch(line)):
                 raise SettingsError(f"{where}: write NAME=TOKEN, with an ASCII token and no spaces in it")
+            if entry["token"].upper() == "TOKEN":
+                raise SettingsError(
+                    f"{where}: this is a heading or an example: remove it, or put # before it"
+                )
             if self._names.setdefault(_digest(entry["token"]), entry[1]) != entry[1]:
                 raise SettingsError(f"{where}: this token already belongs to another name")
         if not self._names:
