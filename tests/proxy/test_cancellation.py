@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.clients import accept
+from tests.support.processes import eventually, paused
 
 
 async def test_a_cancel_reaches_the_server_with_its_own_id(stage, front, transport):
@@ -40,8 +41,9 @@ async def test_the_policy(stage, puppet, revision, policy, forwarded):
 async def test_a_call_that_waits_for_its_turn_is_never_sent(stage, puppet):
     client = await stage.wrap(*puppet.target)
     await client.request("server/discover")
-    first, second = client.call("first"), client.call("second")
-    second.cancel()
+    with paused(client.process):  # so that all three arrive within the first call's turn
+        first, second = client.call("first"), client.call("second")
+        second.cancel()
     session, request = await puppet.called()
     session.reply(request, "ok")
     await first
@@ -96,3 +98,34 @@ async def test_time_with_the_user_does_not_count(stage, puppet):
     await session.receive(None)
     session.reply(request, "in time")
     assert (await retry).text == "in time"
+
+
+async def test_progress_resets_the_limit_on_silence(stage, puppet):
+    client = (await stage.wrap("--silence-timeout", 3, *puppet.target)).but(capabilities={})
+    reporting = client.call("reporting", meta={"progressToken": 1})
+    session, request = await puppet.called()
+    silent = client.call("silent")
+
+    def report_until_the_later_call_ends():
+        session.notify("progress", progressToken=request["params"]["_meta"]["progressToken"], progress=1)
+        return silent.done.done()
+
+    await eventually(report_until_the_later_call_ends)
+    assert "--silence-timeout" in silent.error["message"]
+    session.reply(request, "alive")
+    assert (await reporting).text == "alive"
+
+
+async def test_a_slow_call_and_a_parked_one_hold_nothing_up(stage, puppet):
+    client = await stage.serve(*puppet.target)
+    asking = client.call("asks")
+    session, _ = await puppet.called()
+    session.elicit("?")
+    assert (await asking).questions
+    slow = client.call("slow")
+    request = await session.receive("tools/call")
+    puppet.echo()
+    assert (await client.request("tools/list")).result["tools"] == []
+    assert [(await caller.call("t")).text for caller in (client, client.but("other"))] == ["ok", "ok"]
+    slow.cancel()
+    assert (await session.receive("notifications/cancelled"))["params"] == {"requestId": request["id"]}

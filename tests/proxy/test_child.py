@@ -98,22 +98,57 @@ ENDINGS = {
 }
 
 
+def with_stubborn_children(puppet):
+    scripts = [STUBBORN.format(first) for first in ("pass", "os.setsid()")]
+    return behind_shell(
+        "\n".join(f"{shlex.join([sys.executable, '-c', each])} &" for each in scripts), puppet
+    )
+
+
+async def stubborn_family(bridge):
+    await eventually(lambda: sum(each["event"] == "ignored server output" for each in bridge.log) == 2)
+    family = [child.pid for child in bridge.children()]
+    assert len(family) >= 3
+    return family
+
+
 @pytest.mark.parametrize(
     ("front", "ending"), [*[("wrap", ending) for ending in ENDINGS], ("serve", "SIGTERM")]
 )
 async def test_no_descendant_outlives_the_bridge(stage, puppet, front, ending):
-    stubborn = [
-        shlex.join([sys.executable, "-c", STUBBORN.format(first)]) + " &" for first in ("pass", "os.setsid()")
-    ]
-    client = await stage.bridge(front, *behind_shell("\n".join(stubborn), puppet))
+    client = await stage.bridge(front, *with_stubborn_children(puppet))
     await client.request("server/discover")
-    await eventually(
-        lambda: sum(each["event"] == "ignored server output" for each in client.process.log) == 2
-    )
-    family = [child.pid for child in client.process.children()]
-    assert len(family) >= 3
+    family = await stubborn_family(client.process)
     ENDINGS[ending](client.process.process)
     assert await client.process.exited() == 0
+    await eventually(lambda: not any(map(alive, family)))
+
+
+@pytest.mark.parametrize("ending", ["eviction", "failed handshake"])
+async def test_no_descendant_or_zombie_outlives_its_session(stage, puppet, ending):
+    del puppet.routine["initialize"]
+    client = await stage.serve("--max-sessions", 1, *with_stubborn_children(puppet))
+    discovery = client.request("server/discover")
+    session, initialize = await puppet.called("initialize")
+    family = await stubborn_family(client.process)
+    if ending == "eviction":
+        session.reply(initialize, puppet.hello)
+        await discovery
+        client.but("newcomer").request("server/discover")
+    else:
+        session.reply(initialize, {"protocolVersion": "1999-01-01"})
+        assert "unknown revision" in (await discovery).error["message"]
+    await eventually(lambda: not any(map(alive, family)))
+    await eventually(lambda: not {child.pid for child in client.process.children()} & set(family))
+
+
+async def test_a_killed_client_takes_the_bridge_and_the_child_along(stage, puppet):
+    holding = "import subprocess as s, sys; s.Popen(sys.argv[1:], stdin=s.PIPE, stdout=s.PIPE).wait()"
+    client = await stage.process([sys.executable, "-c", holding, *BRIDGE, "wrap", *puppet.target])
+    await puppet.session()
+    family = [child.pid for child in client.children()]
+    assert len(family) == 2
+    await client.kill()
     await eventually(lambda: not any(map(alive, family)))
 
 

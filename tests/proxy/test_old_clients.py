@@ -8,7 +8,7 @@ import pytest
 
 from adapters.revisions import SUBSCRIPTION_ID
 from tests.support.clients import accept
-from tests.support.processes import free_port
+from tests.support.processes import eventually, free_port
 from tests.support.programs import BRIDGE, SERVERS, old_python, sdk_server
 
 HELLO = {
@@ -76,6 +76,9 @@ async def test_they_can_be_turned_away(stage, front, puppet):
     assert "2026-07-28" in refusal["message"]
     assert refusal["data"]["supported"] == ["2026-07-28"]
     assert (await client.call("t")).text == "ok"
+    if front == "serve":
+        async with stage.http.get(f"{client.wire.base}/sse") as response:
+            assert (response.status, "2026-07-28" in await response.text()) == (400, True)
 
 
 async def test_an_old_session_is_its_callers_alone_and_can_end(stage, puppet):
@@ -173,3 +176,25 @@ async def test_cut_over_needs_no_change_to_the_bridge(stage):
     assert "memory was reset" in (await client.call("echo", text="hello")).text
     results = await asyncio.gather(*[client.call("echo", text=text) for text in "ab"])
     assert [each.text for each in results] == ["new a", "new b"]
+
+
+async def test_old_clients_have_the_same_limits(stage, puppet):
+    client = await stage.serve("--max-calls", 1, "--max-sessions", 1, *puppet.target)
+    old = OldClient(client.but("ada"))
+    await old.initialize()
+    old.call("slow")
+    await puppet.called()
+    assert "--max-calls" in (await old.call("t", id=2)).error["message"]
+    assert "--max-sessions" in (await OldClient(client.but("bob")).initialize()).error["message"]
+
+
+async def test_an_sse_session_is_its_callers_alone(stage, puppet):
+    base, ada = (await stage.serve(*puppet.target)).wire.base, {"authorization": "ada"}
+    initialize = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": HELLO}
+    async with stage.http.get(f"{base}/sse", headers=ada) as stream:
+        path = (await stream.content.readuntil(b"\n\n")).decode().split()[-1]
+        for headers, status in [({"authorization": "eve"}, 404), ({}, 404), (ada, 202)]:
+            async with stage.http.post(base + path, json=initialize, headers=headers) as response:
+                assert response.status == status
+        session = await puppet.session()
+    await eventually(session.closed.is_set)

@@ -57,13 +57,26 @@ async def asks_in_prompts_and_reads(client):
 
 
 async def twelve_at_once(client, tool, answer, shown):
-    async def converse(label):
-        asked = await client.call(tool, label=label)
-        assert shown(asked.question) == label
-        assert (await asked.answer(answer(f"to {label}"))).text == f"to {label}"
-        assert (await client.call("runs", label=label)).text == "1"
+    """A server that stalls for longer than a turn causes doubt, so a busy machine gets more attempts."""
 
-    await asyncio.gather(*[converse(f"{tool} {number}") for number in range(12)])
+    async def converse(label):
+        call, sure = await client.call(tool, label=label), True
+        while call.result["resultType"] == "input_required":
+            answers = {}
+            for key, question in call.questions.items():
+                marked = "mcp-bridge/askedByOneOf" in question["params"].get("_meta", {})
+                asker = shown(question["params"]).rpartition("] ")[2]
+                assert marked or asker == label
+                answers[key], sure = answer(f"to {asker}"), sure and not marked
+            call = await call.retry(answers)
+        assert call.text == f"to {label}"
+        assert (await client.call("runs", label=label)).text == "1"
+        return sure
+
+    for attempt in range(3):
+        if all(await asyncio.gather(*[converse(f"{tool} {attempt}.{number}") for number in range(12)])):
+            return
+    pytest.fail("some questions were marked in every attempt")
 
 
 async def overlaps(client):

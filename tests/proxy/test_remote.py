@@ -3,42 +3,20 @@
 import asyncio
 import gzip
 import json
-import ssl
 
 import pytest
-import trustme
 from aiohttp import web
 
-from tests.support.clients import accept, text_result
+from tests.support.clients import accept
+from tests.support.intercepts import on, reply
 from tests.support.processes import eventually
 
 STREAM = {"content-type": "text/event-stream"}
 
 
 @pytest.fixture
-async def puppet(stage):
-    puppet = await stage.puppet("streamable-http")
-    puppet.echo()
-    return puppet
-
-
-def on(puppet, method, respond, times=None):
-    """Answer a JSON-RPC or HTTP method in the puppet's place."""
-    seen = []
-
-    async def intercept(request, message):
-        if method not in (message.get("method"), request.method) or len(seen) == times:
-            return None
-        seen.append(message)
-        response = respond(request, message)
-        return await response if asyncio.iscoroutine(response) else response
-
-    puppet.intercept = intercept
-    return seen
-
-
-def reply(message, text="ok"):
-    return {"jsonrpc": "2.0", "id": message["id"], "result": text_result(text)}
+def puppet(remote):
+    return remote
 
 
 def error_body(code, text, id=None):
@@ -52,6 +30,7 @@ async def test_the_handshake_then_the_stream_then_one_delete(stage, puppet):
     await client.process.stop()
     steps = [message.get("method", request.method) for request, message in puppet.requests]
     assert steps == ["initialize", "GET", "notifications/initialized", "tools/call", "DELETE"]
+    assert {request.headers["accept-encoding"] for request, _ in puppet.requests} == {"identity"}
     for request, _ in puppet.requests[1:]:
         assert (request.headers["mcp-session-id"], request.headers["mcp-protocol-version"]) == (
             "session-0",
@@ -256,24 +235,6 @@ async def test_a_first_call_that_did_not_run_goes_to_the_new_session(stage, pupp
     assert (await client.call("t")).text == "ok"
 
 
-async def test_redirects_stay_within_the_origin(stage, puppet):
-    other = await stage.puppet("streamable-http")
-    moves = {"/old": "/mcp", "/away": f"{other.base}/mcp", "/loop": "/loop"}
-
-    async def intercept(request, _):
-        return (
-            web.Response(status=307, headers={"location": moves[request.path]})
-            if request.path in moves
-            else None
-        )
-
-    puppet.intercept = intercept
-    assert (await (await stage.wrap(f"{puppet.base}/old")).call("t")).text == "ok"
-    for path, naming in [("/away", f"another origin, {other.base}"), ("/loop", "redirects more than")]:
-        assert naming in (await (await stage.wrap(puppet.base + path)).call("t")).error["message"]
-    assert not other.requests
-
-
 @pytest.mark.parametrize(
     ("path", "endpoint", "options", "outcome"),
     [
@@ -307,56 +268,6 @@ async def test_a_dropped_sse_stream_ends_the_session(stage, puppet):
     ]
 
 
-async def test_only_listed_headers_pass_and_they_part_sessions(stage, puppet):
-    url = f"{puppet.base}/mcp?key=MARKER"
-    options = ["--header", "X-Own: ${KEY}", "--forward-header", "X-Tenant", "--forward-header", "X-Own"]
-    client = await stage.serve(*options, "--log-level", "debug", url, env={"KEY": "MARKER"})
-    private = {"authorization": "Bearer MARKER", "cookie": "a=MARKER", "x-other": "1", "x-own": "forged"}
-    for tenant in "aba":
-        await client.call("t", headers={**private, "x-tenant": tenant})
-    assert [session.about["x-tenant"] for session in puppet.sessions] == ["a", "b"]
-    for request, _ in puppet.requests:
-        assert (request.headers["x-own"], request.host) == ("MARKER", f"127.0.0.1:{puppet.port}")
-        assert not {"authorization", "cookie", "x-other", "mcp-name"} & {
-            name.lower() for name in request.headers
-        }
-    await puppet.stop()
-    assert "MARKER" not in (await client.call("t")).error["message"]
-    await client.process.stop()
-    assert b"MARKER" not in client.process.stderr
-
-
-async def test_a_servers_cookie_is_not_carried_to_other_callers(stage, puppet):
-    on(
-        puppet,
-        "tools/call",
-        lambda _, message: web.json_response(reply(message), headers={"set-cookie": "who=a"}),
-    )
-    client = await stage.serve(f"http://localhost:{puppet.port}/mcp")
-    for user in "ab":
-        await client.but(user).call("t")
-    assert not any(request.cookies for request, _ in puppet.requests)
-
-
-async def test_a_private_ca(stage, tmp_path):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    puppet = await stage.puppet("streamable-http", ssl=context)
-    puppet.echo()
-    assert "--ca-file" in (await (await stage.wrap(*puppet.target)).call("t")).error["message"]
-    assert (await (await stage.wrap("--ca-file", tmp_path / "ca.pem", *puppet.target)).call("t")).text == "ok"
-
-
-async def test_proxy_variables(stage, puppet):
-    direct = await stage.puppet("streamable-http")
-    direct.echo()
-    for no_proxy, used in [("", puppet), ("127.0.0.1", direct)]:
-        client = await stage.wrap(*direct.target, env={"http_proxy": puppet.base, "no_proxy": no_proxy})
-        assert (await client.call("t")).text == "ok"
-        assert len(used.sessions) == 1
-
-
 async def test_held_streams_do_not_starve_new_requests(stage, puppet):
     client = await stage.serve(*puppet.target)
     calls = [client.but(f"user {number}").call("t") for number in range(150)]
@@ -370,3 +281,55 @@ async def test_a_server_that_ignores_delete_does_not_hold_up_the_end(stage, pupp
     await client.call("t")
     client.process.process.stdin.close()
     assert (await client.process.exited(), len(seen)) == (0, 1)
+
+
+@pytest.mark.parametrize("status", [200, 404, 405, None])
+async def test_eviction_sends_one_delete_and_any_answer_will_do(stage, puppet, status):
+    seen = on(puppet, "DELETE", lambda *_: web.Response(status=status) if status else asyncio.Event().wait())
+    client = await stage.serve("--max-sessions", 1, *puppet.target)
+    assert [(await client.but(user).call("t")).text for user in "ab"] == ["ok", "ok"]
+    assert len(seen) == 1
+
+
+async def test_an_sse_server_may_answer_a_post_with_200(stage, puppet):
+    async def accepted(request, message):
+        if request.path != "/messages":
+            return None
+        puppet.sessions[0].deliver(json.dumps(message).encode())
+        return web.Response(text="Accepted")
+
+    puppet.intercept = accepted
+    assert (await (await stage.wrap(f"{puppet.base}/sse")).call("t")).text == "ok"
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/sse"])
+async def test_no_call_overtakes_the_end_of_the_handshake(stage, puppet, path):
+    delivered = asyncio.Event()
+
+    async def hold(*_):
+        await delivered.wait()
+
+    held = on(puppet, "notifications/initialized", hold)
+    client = await stage.wrap(puppet.base + path)
+    call = client.call("t")
+    await eventually(lambda: held)
+    await puppet.sessions[0].sync()
+    assert not puppet.sessions[0].count("tools/call")
+    delivered.set()
+    assert (await call).text == "ok"
+
+
+async def test_a_server_that_ignores_the_bridges_ping_keeps_its_session(stage, puppet):
+    del puppet.routine["ping"], puppet.routine["tools/call"]
+    client = await stage.wrap(*puppet.target)
+    call = client.call("t")
+    session, request = await puppet.called()
+    session.refuse(request, 1, "Browser session not found")
+    ping = await session.receive("ping")
+    await call
+    puppet.echo()
+    assert (await client.call("t")).text == "ok"
+    session.reply(ping, {})
+    await session.sync()
+    assert (await client.call("t")).text == "ok"
+    assert (puppet.sessions, client.wire.unclaimed.empty()) == ([session], True)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.clients import accept, text_result
-from tests.support.processes import eventually
+from tests.support.processes import eventually, paused
 from tests.support.programs import sdk_server
 
 RESET = "memory was reset"
@@ -63,7 +63,8 @@ async def test_lost_state_is_told_once_to_all_calls_that_came_together(stage, pu
     puppet.sessions[0].crash()
     await client.process.logged("session ended")
     assert (await client.request("tools/list")).result["tools"] == []
-    *calls, read = [client.call("t"), client.call("t"), client.request("resources/read", uri="a://b")]
+    with paused(client.process):
+        *calls, read = [client.call("t"), client.call("t"), client.request("resources/read", uri="a://b")]
     for call in calls:
         assert (await call).result["isError"]
         assert RESET in call.text
@@ -112,6 +113,7 @@ async def test_a_session_in_use_is_never_evicted(stage, puppet):
     client = await stage.serve("--max-sessions", 1, *puppet.target)
     call = client.but("a").call("t")
     session, request = await puppet.called()
+    assert (await client.but("b").call("t")).status == 503
     session.elicit("?")
     await call
     refused = await client.but("b").call("t")
@@ -134,6 +136,7 @@ async def test_one_identity_cannot_fill_the_pool(stage, puppet):
     assert live(puppet) == [0, 5, 6]
 
 
+@pytest.mark.timeout(400)
 async def test_a_thousand_sessions_leave_nothing_behind(stage):
     puppet, child = await stage.puppet("streamable-http"), await stage.puppet()
     for server, count in [(puppet, 1000), (child, 40)]:

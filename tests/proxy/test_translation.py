@@ -4,9 +4,11 @@ import asyncio
 import json
 
 import pytest
+from mcp_types.methods import validate_server_result
 
 from adapters.messages import MAX_BYTES
-from adapters.revisions import LEGACY, LOG_LEVEL, SERVER_INFO
+from adapters.revisions import LEGACY, LOG_LEVEL, MODERN, SERVER_INFO
+from bridge.protocol import errors
 from tests.support.clients import EVERYTHING, TASKS, text_result
 
 STAMP = {"resultType": "complete", "_meta": {SERVER_INFO: {"name": "puppet", "version": "1"}}}
@@ -80,10 +82,18 @@ async def test_schemas_pass_unjudged_and_in_order(stage, puppet):
         "inputSchema": schema,
         "outputSchema": {"type": 5},
         "_meta": {"ui": {"resourceUri": "ui://t"}},
+        "annotations": {"readOnlyHint": True, "invented": 1},
+        "invented": {"invented": [None]},
     }
     puppet.tools = [{**tool, "execution": {"taskSupport": "forbidden"}}]
     client = await stage.wrap(*puppet.target)
     assert json.dumps((await client.request("tools/list")).result["tools"]) == json.dumps([tool])
+    result = {
+        "content": [{"type": "invented", "annotations": {"invented": 1}}],
+        "structuredContent": {"a": 1},
+    }
+    puppet.routine["tools/call"] = result
+    assert (await client.call("t", unlisted=1)).result == result | STAMP
 
 
 async def test_payloads_cross_byte_for_byte(stage, front, transport):
@@ -183,6 +193,46 @@ async def test_completion_reads_and_extension_methods(stage, puppet):
         **UNCACHED,
     }
     assert (await client.request("com.example/do", what="this")).result == {"did": "this", **STAMP}
+
+
+async def test_every_result_has_the_shape_that_the_official_types_demand(stage, puppet):
+    requests = {
+        "server/discover": {},
+        **{method: {} for method in LISTS},
+        "tools/call": {"name": "t"},
+        "prompts/get": {"name": "p"},
+        "resources/read": {"uri": "a://b"},
+        "completion/complete": {
+            "ref": {"type": "ref/prompt", "name": "p"},
+            "argument": {"name": "a", "value": ""},
+        },
+    }
+    puppet.routine |= {method: {key: []} for method, key in LISTS.items()} | {
+        "tools/call": {"content": []},
+        "prompts/get": {"messages": []},
+        "resources/read": {"contents": []},
+        "completion/complete": {"completion": {"values": []}},
+    }
+    client = await stage.wrap(*puppet.target)
+    for method, params in requests.items():
+        validate_server_result(method, MODERN, (await client.request(method, **params)).result)
+
+    del puppet.routine["tools/call"]
+    asking = client.call("t")
+    session, _ = await puppet.called()
+    session.elicit("?")
+    validate_server_result("tools/call", MODERN, (await asking).result)
+    session.crash()
+    await client.process.logged("session ended")
+    lost = await client.call("t")
+    assert lost.result["isError"]
+    validate_server_result("tools/call", MODERN, lost.result)
+
+
+def test_the_bridges_own_error_codes_avoid_the_range_that_sdks_use():
+    constants = {name: code for name, code in vars(errors).items() if type(code) is int}
+    assert constants.pop("RESOURCE_NOT_FOUND") == -32002  # the bridge only reads this one
+    assert [code for code in constants.values() if -32019 <= code <= -32000] == []
 
 
 async def test_a_hundred_callers_with_one_id_and_one_token_never_mix(stage, puppet):

@@ -8,6 +8,7 @@ import pytest
 
 from adapters.messages import MAX_BYTES, MAX_DEPTH
 from adapters.revisions import CAPABILITIES, CLIENT_INFO, LOG_LEVEL, VERSION
+from tests.support.processes import eventually
 
 
 @pytest.fixture
@@ -180,6 +181,12 @@ async def test_the_http_surface(stage, puppet):
     puppet.sessions[0].reply(request, "at last")
     assert (await quiet).text == "at last"
 
+    listener = client.request("subscriptions/listen", notifications={})
+    while isinstance(await listener.note(), bytes):  # comments may come before the acknowledgement
+        pass
+    assert (await listener.note()).startswith(b":")
+    assert listener.headers["x-accel-buffering"] == "no"
+
 
 async def test_an_endless_header_is_refused(stage, puppet):
     client = await stage.serve(*puppet.target)
@@ -193,14 +200,24 @@ async def test_callers_who_leave_at_any_point_harm_nobody(stage, puppet):
     puppet.echo()
     client = await stage.serve(*puppet.target)
     port = int(client.wire.base.rpartition(":")[2])
-    body = json.dumps(client.envelope("tools/call", name="echo")).encode()
-    whole = (
-        b"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nmcp-name: echo\r\n"
-        b"mcp-protocol-version: 2026-07-28\r\nmcp-method: tools/call\r\ncontent-length: %d\r\n\r\n%b"
-    ) % (len(body), body)
-    for cut in [*range(0, len(whole), 5), *[len(whole)] * 100]:
+
+    def post(text):
+        body = json.dumps(client.envelope("tools/call", name="echo", arguments={"text": text})).encode()
+        return (
+            b"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nmcp-name: echo\r\n"
+            b"mcp-protocol-version: 2026-07-28\r\nmcp-method: tools/call\r\ncontent-length: %d\r\n\r\n%b"
+        ) % (len(body), body)
+
+    whole = post("")
+    for cut in [*range(0, len(whole), 5), *[len(whole)] * 200]:
         _, writer = await asyncio.open_connection("127.0.0.1", port)
         writer.write(whole[:cut])
         writer.close()
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(post("x" * 10_000_000))
+    await reader.read(1)  # it leaves in mid-reply
+    writer.transport.abort()
     assert (await client.call("echo", text="still up")).text == "still up"
     assert len(puppet.sessions) == 1
+    bridge = psutil.Process(client.process.pid)
+    await eventually(lambda: asyncio.to_thread(lambda: bridge.cpu_percent(0.5) < 3))
