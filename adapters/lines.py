@@ -13,7 +13,8 @@ class Lines:
         self._reported = False
 
     def feed(self, chunk: bytes) -> list[bytes | BadMessage]:
-        *ended, rest = chunk.split(b"\n")
+        # Most chunks of a long line have no end in them, and `in` sees that far sooner than `split`.
+        *ended, rest = chunk.split(b"\n") if b"\n" in chunk else (chunk,)
         lines: list[bytes | BadMessage] = []
         for line in ended:
             if self._size or len(line) > self._limit:

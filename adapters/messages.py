@@ -111,7 +111,9 @@ class BadMessage(Exception):
 
 # Node sends half of a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
 # Such an escape crosses the process disguised as plain text, which `encode` turns back.
-_DISGUISE = secrets.token_hex(12).encode()
+# It starts with a byte that is rare in text, because one byte is much quicker to search for than many.
+_RARE = b"\x7f"
+_DISGUISE = _RARE + secrets.token_hex(12).encode()
 # Only a surrogate comes back, so that a caller who learns the disguise can hide nothing else in it.
 _DISGUISED = re.compile(_DISGUISE + rb"(?=[dD][89a-fA-F][0-9a-fA-F]{2})")
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|u([dD][89a-fA-F][0-9a-fA-F]{2}))")
@@ -124,7 +126,7 @@ def _disguise(escape: re.Match[bytes]) -> bytes:
 def encode(message: Message) -> bytes:
     """The message on one line. In valid JSON a raw line break is only ever white space."""
     data = _to_json(message)
-    if _DISGUISE in data:
+    if _RARE in data:
         data = _DISGUISED.sub(rb"\\u", data)
     return data.replace(b"\n", b" ").replace(b"\r", b" ")
 

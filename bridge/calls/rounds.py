@@ -116,6 +116,7 @@ class Rounds:
         parked = self._parked[serial]
         parked.round += 1
         call = parked.call
+        call.request.hang_up()
         self._expire_later(serial, parked)
         state = self._seal.seal(
             Ticket(serial, parked.round), call.request, time.time() + self._settings.input_timeout

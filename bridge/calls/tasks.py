@@ -209,6 +209,7 @@ class Tasks:
     def adopt(self, call: TaskCall) -> Fields:
         id, owner = secrets.token_urlsafe(16), call.request.caller.owner
         self._by_owner.setdefault(owner, {})[id] = call
+        call.request.hang_up()
 
         def changed() -> None:
             self._on_change(id, call.describe(id))

@@ -57,6 +57,13 @@ class Channel(Protocol):
     def backlogged(self) -> bool: ...
 
 
+class _Closed:
+    backlogged = True
+
+    def send(self, message: Message) -> None:
+        pass
+
+
 class Client(NamedTuple):
     version: str
     capabilities: Capabilities
@@ -81,6 +88,10 @@ class Request:
     channel: Channel
     headers: Mapping[str, str] | None  # None on stdio
     message: Message
+
+    def hang_up(self) -> None:
+        """Its call outlives it, and must not keep the connection's buffers and the caller's headers."""
+        self.channel, self.headers = _Closed(), None
 
     def legacy_params(self, progress_token: int | None = None) -> Fields:
         meta = self.meta if progress_token is None else {**self.meta, "progressToken": raw(progress_token)}
