@@ -36,7 +36,7 @@ def _start_command(server: Server) -> list[str]:
     starts = server.sdk_calls("run", "connect", "stdio_server", "start", "serveStdio")
     path = (starts[0].site if starts else server.reach.handlers[0].site).path
     if path.suffix == ".py":
-        return ["python", *_python_arguments(path)]
+        return _python_command(path, project)
     return ["npx", "tsx", _argument(path)] if path.suffix.endswith("ts") else ["node", _argument(path)]
 
 
@@ -48,13 +48,16 @@ def _console_script(project: Project) -> str | None:
     return next(iter(scripts), None) if isinstance(scripts, dict) else None
 
 
-def _python_arguments(path: Path) -> list[str]:
+def _python_command(path: Path, project: Project) -> list[str]:
     """A file in a package is run as a module, or its imports would fail."""
     packages = [*takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)][::-1]
     if not packages:
-        return [_argument(path)]
-    has_main = (packages[0] / "__main__.py").exists()
-    return ["-m", packages[0].name if has_main else ".".join([*(each.name for each in packages), path.stem])]
+        return ["python", _argument(path)]
+    if (packages[0] / "__main__.py").exists():
+        return ["python", "-m", packages[0].name]
+    if any("__main__" in line for line in project.lines(path)):
+        return ["python", "-m", ".".join([*(each.name for each in packages), path.stem])]
+    return ["SERVER_COMMAND"]
 
 
 def _argument(path: Path) -> str:

@@ -113,6 +113,20 @@ def test_the_suggested_command_uses_the_declared_entry_point(cart, write, cli):
     assert report(cli)["servers"][0]["command"] == "mcp-bridge serve --sessions caller -- 'shop; x'"
 
 
+@pytest.mark.parametrize(
+    ("ending", "command"),
+    [
+        ("", "SERVER_COMMAND"),
+        ('if __name__ == "__main__": mcp.run()', "python -m shop.server"),
+        ("--- shop/__main__.py\nimport shop.server", "python -m shop"),
+    ],
+)
+def test_a_package_is_run_only_by_a_module_that_starts_it(cart, write, cli, ending, command):
+    Path("server.py").unlink()
+    write(f"--- shop/__init__.py\npass\n--- shop/server.py\n{cart}{ending}")
+    assert report(cli)["servers"][0]["command"] == f"mcp-bridge serve --sessions caller -- {command}"
+
+
 def test_the_code_is_never_run(cart, write, cli):
     write("open('ran', 'w')\n" + cart)
     assert cli().exit_code == 1

@@ -91,6 +91,43 @@ SERVERS = {
                         reply["notes"] = [notes, reply["ok"]]
                 print(json.dumps(reply))
     """,
+    "methods that are found by inspection": """
+        import inspect
+        from mcp.server.fastmcp import FastMCP
+        class Tools:
+            def __init__(self):
+                self.notes = []  # <- implicit-state
+            def save(self, text): self.notes.append(text)
+            def load(self): return self.notes
+        app = FastMCP("x")
+        for name, method in inspect.getmembers(Tools()):
+            app.add_tool(method)
+    """,
+    "every subclass": """
+        from mcp.server.fastmcp import FastMCP
+        notes = []  # <- implicit-state
+        class Tool: pass
+        class Save(Tool):
+            name = "save"
+            def run(self, text): notes.append(text)
+        class Load(Tool):
+            name = "load"
+            def run(self): return notes
+        app = FastMCP("x")
+        for kind in Tool.__subclasses__():
+            app.add_tool(kind().run)
+    """,
+    "functions that are looked up in globals": """
+        from mcp.server import Server
+        server = Server("x")
+        notes = []  # <- implicit-state
+        def save(arguments): notes.append(arguments["text"])
+        def load(arguments): return notes
+        @server.call_tool()
+        async def call(name, arguments):
+            if name == "save": return globals()["save"](arguments)
+            if name == "load": return globals()["load"](arguments)
+    """,
     "a switch, in compiled CommonJS": """
         --- dist/index.js
         "use strict";

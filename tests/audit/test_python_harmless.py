@@ -156,6 +156,63 @@ HARMLESS = {
             # session.create_message("sampling/createMessage")
             return "initialize, ping and roots/list are gone"
     ''',
+    "fill on KeyError": """
+        known = {}
+        @mcp.tool()
+        def define(word):
+            try:
+                return known[word]
+            except KeyError:
+                known[word] = httpx.get(word).text
+                return known[word]
+    """,
+    "scratch space that each call clears": """
+        warnings = []
+        def inspect(line): warnings.append(line)
+        @mcp.tool()
+        def lint(text):
+            warnings.clear()
+            inspect(text)
+            return warnings
+    """,
+    "a setting that is put back": """
+        limit = 10
+        def search(): return limit
+        @mcp.tool()
+        def wide(size):
+            global limit
+            usual = limit
+            limit = size
+            found = search()
+            limit = usual
+            return found
+    """,
+    "serial numbers of requests": """
+        request_id = 0
+        def envelope(method):
+            global request_id
+            request_id += 1
+            return {"id": request_id, "method": method}
+        @mcp.tool()
+        def ask(method): return httpx.post("/rpc", json=envelope(method)).text
+    """,
+    "references that keep tasks alive": """
+        running = set()
+        @mcp.tool()
+        async def fire(url):
+            task = asyncio.create_task(httpx.get(url))
+            running.add(task)
+            task.add_done_callback(running.discard)
+    """,
+    "a new page for each call": """
+        browser = launch()
+        @mcp.tool()
+        async def submit(label):
+            page = await browser.new_page()
+            await page.click(label)
+        @mcp.tool()
+        def version(): return browser.version
+    """,
 }
 
 

@@ -294,6 +294,78 @@ STATE = {
             def __init__(self, rows): self.rows = rows
             def render(self): return ", ".join(self.rows)
     """,
+    "singleton by metaclass": """
+        class Basket(metaclass=Singleton):
+            def __init__(self):
+                self.items = []  # <- implicit-state
+        @mcp.tool()
+        def add(item): Basket().items.append(item)
+        @mcp.tool()
+        def show(): return Basket().items
+    """,
+    "toggle": """
+        muted = False  # <- implicit-state
+        @mcp.tool()
+        def toggle():
+            global muted
+            muted = not muted
+            return muted
+    """,
+    "a choice that replaces a lazy default": """
+        region = None  # <- implicit-state
+        def current():
+            global region
+            if region is None:
+                region = os.environ["REGION"]
+            return region
+        @mcp.tool()
+        def choose(name):
+            global region
+            region = name
+        @mcp.tool()
+        def deploy(): return current()
+    """,
+    "subclass of a container": """
+        class Recent(dict): pass
+        recent = Recent()  # <- implicit-state
+        @mcp.tool()
+        def note(fields): recent.update(fields)
+        @mcp.tool()
+        def show(): return str(recent)
+    """,
+    "a page that is driven through a locator": """
+        page = launch()  # <- implicit-state
+        @mcp.tool()
+        async def press(label): await page.get_by_text(label).first.click()
+        @mcp.tool()
+        async def read(): return await page.content()
+    """,
+    "a library's object behind a property": """
+        class Match:
+            def __init__(self):
+                self._board = chess.Board()  # <- implicit-state
+            @property
+            def board(self): return self._board
+        match = Match()
+        @mcp.tool()
+        def move(san): match.board.push_san(san)
+        @mcp.tool()
+        def position(): return match.board.fen()
+    """,
+    "a service in a table that a library fills": """
+        class Shelf:
+            def __init__(self):
+                self.books = []  # <- implicit-state
+            def shelve(self, title): self.books.append(title)
+            def titles(self): return self.books
+        from wiring import provide
+        services, shelf = {}, Shelf()
+        provide(services, shelf)
+        @mcp.tool()
+        def add(title): services["shelf"].shelve(title)
+        @mcp.tool()
+        def show(): return services["shelf"].titles()
+    """,
 }
 
 

@@ -119,6 +119,26 @@ STATE = {
         Log.prototype.say = function (text) { this.lines.push(text); return this.lines.join(); };
         module.exports = Log;
     """,
+    "a private field, compiled": """
+        var _Log_lines;
+        class Log {
+          constructor() { _Log_lines.set(this, []); } // <- implicit-state
+          add(line) { __classPrivateFieldGet(this, _Log_lines, "f").push(line); }
+          all() { return __classPrivateFieldGet(this, _Log_lines, "f"); }
+        }
+        _Log_lines = new WeakMap();
+        const log = new Log();
+        server.tool("add", {}, ({ line }) => { log.add(line); });
+        server.tool("all", () => log.all());
+    """,
+    "a barrel file that exports types": """
+        import { pins } from "./state/index.js";
+        server.tool("pin", {}, ({ name }) => { pins.push(name); });
+        server.tool("pins", () => pins);
+        --- state/index.ts
+        export type * from "./types.js";
+        export const pins: string[] = []; // <- implicit-state
+    """,
 }
 
 HARMLESS = {

@@ -112,7 +112,13 @@ def serves_http(server: Server) -> bool:
 def _sse(server: Server) -> Iterator[Finding]:
     message = "HTTP+SSE is served"
     runs = [use for use in server.sdk_calls(*_RUNNERS) if "sse" in _transports(server, use)]
-    for use in (*server.sdk_calls(*_SSE), *runs):
+    # A call of what `sse_app()` returned only passes a request on.
+    made = [
+        use
+        for use in server.sdk_calls(*_SSE)
+        if not all(path.endswith("()") for path in use.site.invocation(use.call).foreign)
+    ]
+    for use in (*made, *runs):
         yield use.finding("sse-transport", message)
     for text, uses in server.literals.items() if server.by_hand else ():
         if isinstance(text, str) and text.startswith("event: endpoint"):

@@ -60,7 +60,7 @@ class HandlerSearch:
         return handlers + [handler for handler in by_hand if handlers and handler.method == "initialize"]
 
     def _registered(self, call: ir.Call, invocation: Invocation, site: Site) -> Iterator[Handler]:
-        if invocation.targets or not all(sdk.is_sdk(path) for path in invocation.foreign):
+        if (invocation.targets and not invocation.foreign) or not all(map(sdk.is_sdk, invocation.foreign)):
             return
         if invocation.foreign and all(map(sdk.is_client, invocation.foreign)):
             return
@@ -197,7 +197,11 @@ class HandlerSearch:
         if owner and closure.function.name in _GENERIC_METHODS and owner.kind == "instance":
             made_by = owner.lineage()[1].made_by
             return self._declared_name(owner) or (made_by.name if isinstance(made_by, ir.Class) else "")
-        return self._table_names.get(closure[:2]) or closure.function.name
+        function = closure.function
+        is_module_of_its_own = function.name in _GENERIC_METHODS and closure.env.env is None
+        return self._table_names.get(closure[:2]) or (
+            function.module.path.stem if is_module_of_its_own else function.name
+        )
 
     def _declared_name(self, obj: Obj) -> str | None:
         for holder in ("schema", "definition", "tool", None):
@@ -212,6 +216,12 @@ class HandlerSearch:
     @cached_property
     def _table_names(self) -> dict[tuple[object, ...], str]:
         names: dict[tuple[object, ...], str] = {}
+        keys = {
+            cell.values[0]: key
+            for table in self._solver.objects.values()
+            for key, cell in table.cells.items()
+            if table.kind == "record" and len(cell.values) == 1 and key[:1] != "<"
+        }
         for obj in list(self._solver.objects.values()):
             for key, cell in list(obj.cells.items()) if obj.kind in ("record", "instance") else []:
                 if (
@@ -220,7 +230,7 @@ class HandlerSearch:
                     and key[:1] != "<"
                 ):
                     generic = key in _GENERIC_METHODS
-                    if name := self._declared_name(obj) if generic else key:
+                    if name := (self._declared_name(obj) or keys.get(obj)) if generic else key:
                         names.setdefault(closure[:2], name)
         return names
 

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from bridge.audit.flow import sdk
-from bridge.audit.flow.model import ELEMENT, INSTANCES, Argument, Closure, Obj, Site, Value, Values
+from bridge.audit.flow.model import (
+    ELEMENT,
+    INSTANCES,
+    SUBCLASSES,
+    Argument,
+    Closure,
+    Obj,
+    Site,
+    Value,
+    Values,
+)
 from bridge.audit.source import ir
 
 if TYPE_CHECKING:
@@ -75,6 +86,10 @@ class Library:
         given = [value for argument in arguments for value in argument.values]
         if name in ("getattr", "setattr") and len(call.args) > 1:
             return self._reflect(call, arguments, site)
+        if name == "globals":
+            return [solver.modules[site.path]]
+        if name == "getmembers" and (methods := methods_of(tuple(given), site)):
+            return [self._list_of(methods, call, site)]
         if name in SAME or name in COPIES:
             return given
         if paths and name in _INSPECTORS:
@@ -116,12 +131,12 @@ class Library:
         return [value for value in dict.fromkeys(values) if isinstance(value, Closure)]
 
     def _call_back(
-        self, call: ir.Call, arguments: list[Argument], site: Site, given: Argument | None = None
+        self, call: ir.Call, arguments: list[Argument], site: Site, *given: Argument
     ) -> list[Value]:
         """Call each function among the arguments: with `given`, or with the arguments that follow it."""
         results: list[Value] = []
         for position, argument in enumerate(arguments):
-            passed = [given] if given else arguments[position + 1 :]
+            passed = [*given] or arguments[position + 1 :]
             for value in argument.values:
                 if isinstance(value, Closure):
                     results += self._solver.invoke(value, passed, call, site, callback=True)
@@ -143,22 +158,28 @@ class Library:
             if name in ("call", "apply", "fn"):
                 bound = self._rebind(closures, arguments)
                 return [value for each in bound for value in solver.apply(each, arguments[1:], call, site)]
+        if name == "__subclasses__":
+            classes = [each for each in receivers if isinstance(each, Obj)]
+            found = [value for each in classes for value in solver.read(each.cell(SUBCLASSES), site)]
+            return [self._list_of(found, call, site)]
         containers = tuple(each for each in receivers if isinstance(each, Obj) and each.is_container)
         if name in ("then", "catch", "finally"):
             return [*receivers, *self._call_back(call, arguments, site, Argument(receivers, base))]
         if not containers:
             is_iteration = name in VIEWS or name in GETS or name in ("map", "forEach")
-            return self._call_back(call, arguments, site, Argument((), base) if is_iteration else None)
+            given = [Argument((), base)] if is_iteration else []
+            return self._call_back(call, arguments, site, *given)
         if arguments and (name in ADDS or name in PUTS or name in MERGES):
             self._insert(name, containers, arguments, site)
             return list(solver.elements(containers, site)) if name in GETS else []
         elements = solver.elements(containers, site)
-        results = self._call_back(call, arguments, site, Argument(elements, _element_of(base, call, site)))
+        element = Argument(elements, _element_of(base, call, site))
+        if name == "reduce" and len(arguments) == 2:
+            return self._call_back(call, arguments[:1], site, arguments[1], element)
+        results = self._call_back(call, arguments, site, element)
         if name in ("map", "flatMap"):
-            mapped = solver.allocate(Obj("list", site, call))
             nested = solver.elements(tuple(results), site) if name == "flatMap" else ()
-            solver.put(mapped, None, (*results, *nested), None, site)
-            return [mapped]
+            return [self._list_of((*results, *nested), call, site)]
         if name == "copy":
             copy = solver.allocate(Obj(containers[0].kind, site, call))
             solver.put(copy, ir.PARENT, containers, None, site)
@@ -209,8 +230,15 @@ class Library:
                 self._solver.put(obj, name, arguments[-1].values, arguments[-1].expr, site)
             return []
         if name:
-            return list(self._solver.member(subject, name, call, site))
-        return list(self._solver.any_member(subject, call.args[0], site))
+            invocation = site.invocation(call)
+            invocation.member = invocation.member or ir.Member(call.line, call.args[0], name)
+            return list(self._solver.member(subject, name, invocation.member, site))
+        return [*self._solver.elements(subject, site), *methods_of(subject, site)]
+
+    def _list_of(self, values: Iterable[Value], call: ir.Call, site: Site) -> Obj:
+        made = self._solver.allocate(Obj("list", site, call))
+        self._solver.put(made, None, tuple(values), None, site)
+        return made
 
     def _rebind(self, closures: list[Closure], arguments: list[Argument]) -> list[Value]:
         receivers = [each for each in (arguments[0].values if arguments else ()) if isinstance(each, Obj)]
@@ -221,6 +249,29 @@ class Library:
             for closure in closures
             for receiver in receivers
         ] or [*closures]
+
+
+def methods_of(objects: Values, site: Site) -> list[Value]:
+    """What a look-up by a computed name can find: any method but those that led to the look-up."""
+    instances = [each for each in objects if isinstance(each, Obj) and each.kind == "instance"]
+    running = [site.frame] if instances else []
+    for frame in running:
+        running += {caller.frame: None for caller in frame.callers if caller.frame not in running}
+    dispatching = {frame.function for frame in running}
+    return [
+        method._replace(receiver=obj)
+        for obj in instances
+        for owner in obj.lineage()[1:]
+        for cell in owner.cells.values()
+        for method in (cell.values if cell.name.isidentifier() else ())
+        if isinstance(method, Closure) and method.function not in dispatching
+    ]
+
+
+def extends_container(value: Value) -> bool:
+    return isinstance(value, Obj) and any(
+        _CONTAINER.fullmatch(sdk.leaf(base)) for base in value.foreign_bases()
+    )
 
 
 def _element_of(base: ir.Expr, call: ir.Call, site: Site) -> ir.Expr:

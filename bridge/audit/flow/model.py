@@ -14,6 +14,7 @@ ELEMENT = "<element>"
 EVERYTHING = "<everything>"
 """The member that holds a copy of all a container's other members."""
 INSTANCES = "<instances>"
+SUBCLASSES = "<subclasses>"
 
 
 @dataclass(slots=True, eq=False)
@@ -117,6 +118,9 @@ class Invocation:
     """The server's functions that were handed to foreign code, which is assumed to call them."""
     foreign: dict[str, None] = field(default_factory=dict)
     result: Values = ()
+    is_overdue: bool = False
+    guessed: Values = ()
+    """Methods that it is taken to run for their name alone, because its receiver was lost track of."""
     member: ir.Member | None = None
     """`table["key"]`, when the call is `table.get("key")`."""
     element: ir.Expr | None = None

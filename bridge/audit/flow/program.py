@@ -1,8 +1,19 @@
 """Runs the solver over a whole program, including the parts that nothing is seen to call."""
 
-from bridge.audit.flow.model import INSTANCES, Closure, Obj
+from collections import defaultdict
+
+from bridge.audit.flow import library
+from bridge.audit.flow.model import INSTANCES, Closure, Frame, Obj
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
+
+# Any list, string, stream or logger has these, so a call of one says nothing about its receiver.
+_EVERYDAY_METHODS = {
+    *library.ADDS, *library.PUTS, *library.MERGES, *library.GETS, *library.VIEWS,
+    "keys", "has", "delete", "remove", "clear", "count", "format", "replace", "search", "match", "parse",
+    "read", "write", "send", "open", "close", "connect", "start", "stop", "end", "on", "emit", "toString",
+    "log", "debug", "info", "warn", "warning", "error",
+}  # fmt: skip
 
 
 def solve(modules: list[ir.Module]) -> Solver:
@@ -11,6 +22,7 @@ def solve(modules: list[ir.Module]) -> Solver:
     _run_uncalled(solver)
     _trust_annotations(solver)
     _run_uncalled(solver)
+    _guess_lost_calls(solver)
     solver.settle()
     return solver
 
@@ -44,3 +56,41 @@ def _trust_annotations(solver: Solver) -> None:
             solver.hints[site] = True
             solver.enqueue(site)
     solver.drain()
+
+
+def _guess_lost_calls(solver: Solver) -> None:
+    """A call on what a registry or a container gave back runs the uncalled methods of that name."""
+    uncalled = _uncalled_methods(solver)
+    for site in [site for frames in solver.frames.values() for frame in frames for site in frame.sites]:
+        for call, invocation in list(site.invocations.items()):
+            if (
+                isinstance(call, ir.Call)
+                and isinstance(callee := call.callee, ir.Member)
+                and callee.name in uncalled
+                and not (invocation.targets or invocation.foreign or solver.values(callee.base, site))
+            ):
+                invocation.guessed = tuple(uncalled[callee.name])
+                solver.enqueue(site)
+    solver.drain()
+
+
+def _uncalled_methods(solver: Solver) -> dict[str | None, list[Closure]]:
+    """By name: those of classes, of literals such as `{name, execute}`, and of modules."""
+    found: dict[str | None, dict[Closure, None]] = defaultdict(dict)
+    for owner in (*solver.objects.values(), *solver.modules.values()):
+        for name, cell in owner.cells.items():
+            for value in cell.values if name.isidentifier() and name not in _EVERYDAY_METHODS else ():
+                if isinstance(value, Closure) and not _is_called(solver, value.function):
+                    frames = solver.frames.get(value.function, []) if owner.kind == "class" else []
+                    bound = [value._replace(receiver=each) for frame in frames for each in _receivers(frame)]
+                    found[name] |= dict.fromkeys(bound or [value])
+    return {name: list(closures) for name, closures in found.items()}
+
+
+def _is_called(solver: Solver, function: ir.Function) -> bool:
+    return any(frame.callers for frame in solver.frames.get(function, ()))
+
+
+def _receivers(frame: Frame) -> list[Obj]:
+    held = frame.cell(frame.function.receiver).values if frame.function.receiver else ()
+    return [each for each in held if isinstance(each, Obj)]

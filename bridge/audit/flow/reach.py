@@ -114,11 +114,16 @@ class Reach:
             names = {
                 name
                 for subject, option in equalities(guard)
-                if _is_tool_name(subject)
+                if self._is_given_tool_name(subject, site)
                 for name in constants.strings(self._solver, option, site)
             }
             tools = self._labels[site.frame, guard] = sum(map(self._tool, sorted(names))) or tools
         return tools
+
+    def _is_given_tool_name(self, subject: ir.Expr, site: Site) -> bool:
+        """By its own name, or because it is a variable that `params.name` is put in."""
+        given = constants.definitions(self._solver, subject, site) if isinstance(subject, ir.Name) else ()
+        return _is_tool_name(subject) or any(ir.spell(each.value).endswith("params.name") for each in given)
 
     def _tool(self, name: str) -> int:
         bit = self._bit("tools/call", name)

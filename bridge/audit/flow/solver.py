@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from bridge.audit.flow import sdk
 from bridge.audit.flow.heap import Heap, unique
-from bridge.audit.flow.library import Library
+from bridge.audit.flow.library import Library, methods_of
 from bridge.audit.flow.model import (
     ELEMENT,
     EVERYTHING,
     INSTANCES,
+    SUBCLASSES,
     Argument,
     Cell,
     Closure,
     Frame,
+    Invocation,
     Obj,
     Site,
     Value,
@@ -32,16 +34,18 @@ class Solver(Heap):
         super().__init__(sum(len(function.steps) for module in modules for function in module.functions))
         self.sites: list[Site] = []
         self._library = Library(self)
-        self._modules = {module.path: self._load(module) for module in modules}
+        self.modules = {module.path: self._load(module) for module in modules}
         self.closures: dict[ir.Function, Closure] = {}
         self.classes: dict[ir.Function, Obj] = {}
         """The class of each method."""
         self.hints: dict[Site, bool] = {}
         """Each annotation with one of the server's own classes, and whether it is trusted."""
+        self._waiting: list[tuple[Site, Invocation]] = []
+        """Calls of a name with no value yet. It counts as a library's only once all else has run."""
         self._settled = False
-        for path, module in self._modules.items():
+        for path, module in self.modules.items():
             folder = path.parent.parent if path.name == "__init__.py" else path.parent
-            if path.suffix == ".py" and (package := self._modules.get(folder / "__init__.py")):
+            if path.suffix == ".py" and (package := self.modules.get(folder / "__init__.py")):
                 package.cell(path.parent.name if path.name == "__init__.py" else path.stem).values += (
                     module,
                 )
@@ -56,6 +60,11 @@ class Solver(Heap):
             site = self.queue.popleft()
             site.queued = False
             self.values(site.step.expr, site)
+            while self._waiting and not self.queue:
+                waiting, self._waiting = self._waiting, []
+                for site, invocation in waiting:
+                    invocation.is_overdue = True
+                    self.enqueue(site)
 
     def settle(self) -> None:
         """From here on, `values` only answers."""
@@ -82,21 +91,23 @@ class Solver(Heap):
             case ir.Collection():
                 return (self._collection(expr, site),)
             case ir.Name():
-                starred = self.lookup(self._modules[site.path], expr.name, expr, site)
+                starred = self.lookup(self.modules[site.path], expr.name, expr, site)
                 return starred if any(not isinstance(each, str) for each in starred) else (expr.name,)
             case ir.Function():
                 closure = Closure(expr, site.frame)
                 self.closures.setdefault(expr, closure)
                 return (closure,)
             case ir.Import():
-                if expr.path not in self._modules:
+                if expr.path not in self.modules:
                     return () if expr.path else (expr.specifier.removeprefix("node:"),)
-                module = self._modules[expr.path]
+                module = self.modules[expr.path]
                 return (module, *self.read(module.cell(ir.EXPORTED), site))
             case ir.Class():
                 created = self.allocate(Obj("class", site, expr, carries_code=True))
                 for base in expr.bases:
-                    self.put(created, ir.PARENT, self.values(base, site), None, site)
+                    self.put(created, ir.PARENT, parents := self.values(base, site), None, site)
+                    for parent in _objects(parents):
+                        self.write(parent.cell(SUBCLASSES), (created,), None, site)
                 return (created,)
             case ir.Hint():
                 self._hint(expr, site)
@@ -140,7 +151,8 @@ class Solver(Heap):
         if member.key:
             self.values(member.key, site)
         if member.name is None:
-            return self.any_member(bases, member.base, site) if member.key else self.elements(bases, site)
+            may_be_method = member.key and not site.frame.function.module.is_python
+            return (*self.elements(bases, site), *(methods_of(bases, site) if may_be_method else ()))
         if isinstance(member.base, ir.Op) and member.base.operator == "super":
             return self._inherited(bases, member, site)
         return self.member(bases, member.name, member, site)
@@ -156,22 +168,6 @@ class Solver(Heap):
                 found.append(self.attributes_of(base))
             else:
                 found += self.read(self.attributes_of(base).cell(name), site)
-        return unique(found)
-
-    def any_member(self, bases: Values, base: ir.Expr, site: Site) -> Values:
-        """The result of a look-up by a computed name: an element or, on `self`, any other method."""
-        found = list(self.elements(bases, site))
-        if ir.last_name(base) not in ("self", "this"):
-            return tuple(found)
-        running = [site.frame]
-        for frame in running:
-            running += {caller.frame: None for caller in frame.callers if caller.frame not in running}
-        dispatching = {frame.function for frame in running}
-        for obj in _objects(bases):
-            for cell in (cell for owner in obj.lineage()[1:] for cell in owner.cells.values()):
-                for method in cell.values if cell.name.isidentifier() else ():
-                    if isinstance(method, Closure) and method.function not in dispatching:
-                        found.append(method._replace(receiver=obj))
         return unique(found)
 
     def lookup(self, obj: Obj, name: str, expr: ir.Expr, site: Site, receiver: Obj | None = None) -> Values:
@@ -271,10 +267,14 @@ class Solver(Heap):
         arguments = [Argument(self.values(arg, site), arg) for arg in call.args]
         arguments += [Argument(self.values(arg, site), arg, name) for name, arg in call.keywords.items()]
         callees = self.values(call.callee, site)
-        results = [value for callee in callees for value in self.apply(callee, arguments, call, site)]
-        if all(isinstance(callee, str) for callee in callees):
-            results += self._library.call(call, arguments, site)
         invocation = site.invocation(call)
+        if not callees and isinstance(call.callee, ir.Name) and not invocation.is_overdue:
+            self._waiting.append((site, invocation))
+            return ()
+        callees += invocation.guessed
+        results = [value for callee in callees for value in self.apply(callee, arguments, call, site)]
+        if all(isinstance(callee, str) for callee in callees) or any(map(sdk.is_sdk, invocation.foreign)):
+            results += self._library.call(call, arguments, site)
         invocation.result = unique(results)
         return invocation.result
 
@@ -298,7 +298,9 @@ class Solver(Heap):
         self, kind: Obj, arguments: list[Argument], expr: ir.Expr, site: Site, *, assumed: bool = False
     ) -> Obj:
         # A class that defines `__new__` is taken to be a singleton, whose instance lasts as long as it does.
-        is_singleton = "__new__" in kind.cells and bool(kind.cells["__new__"].stores)
+        is_singleton = any(
+            name in kind.cells and kind.cells[name].stores for name in ("__new__", ir.SINGLETON)
+        )
         place = (kind.site, kind.made_by) if is_singleton else (site, expr)
         instance = self.allocate(Obj("instance", *place, parent=kind), kind)
         given_code = any(_is_code(value) for argument in arguments for value in argument.values)

@@ -17,6 +17,7 @@ CONSTRUCTOR = "<constructor>"
 PARENT = "<parent>"
 EXPORTED = "<exported>"
 SETTER = "<set>"
+SINGLETON = "<singleton>"
 
 CONSTRUCTORS = {"__new__", "__init__", "__post_init__", "constructor", FIELDS}
 

@@ -1,5 +1,6 @@
 """Lowers JavaScript and TypeScript, with the helpers that compilers put into their output."""
 
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -11,6 +12,11 @@ from bridge.audit.source.script_modules import ScriptModules
 from bridge.audit.source.syntax import line, parts, text
 
 _OPERATORS = {"&&": "and", "||": "or", "??": "or", "===": "==", "!==": "!="}
+_FIELD_HELPERS = {
+    "__classPrivateFieldGet", "__classPrivateFieldSet", "__privateAdd", "__privateGet", "__privateSet",
+    "__publicField",
+}  # fmt: skip
+_PRIVATE_FIELD_START = re.compile(r"_[A-Z]\w*_\w+\.set")
 _NAMES = {"identifier", "shorthand_property_identifier_pattern"}
 
 
@@ -112,11 +118,27 @@ class JavaScriptLowering(ScriptModules):
                 return ir.Call(line(node), body, [])
             if module := self.module_helper(text(target), given[0]):
                 return module
+        if target and given and (field := self._compiled_field(target, given)):
+            return field
         callee, made_closures = self.lower(target), self.function.makes_closures
         if isinstance(callee, ir.Op) and callee.operator == "super":
             callee = ir.Member(callee.line, callee, ir.CONSTRUCTOR)
         arguments = [self.lower(argument) for argument in given]
         return self.call(ir.Call(callee.line, callee, arguments, new=is_new), made_closures)
+
+    def _compiled_field(self, callee: Node, given: list[Node]) -> ir.Expr | None:
+        """A class field, private or public, as a compiler writes it for an older runtime."""
+        helper = text(callee) if callee.type == "identifier" or given[0].type == "this" else ""
+        if helper in _FIELD_HELPERS and len(given) > 1:
+            name, values = text(given[1]).strip("'\""), given[2:]
+        elif _PRIVATE_FIELD_START.fullmatch(helper):
+            name, values = helper.removesuffix(".set"), given[1:]
+        else:
+            return None
+        field = ir.Member(line(given[0]), self.lower(given[0]), name)
+        if helper.endswith("Get"):
+            return self.lower(values[1]) if len(values) > 1 else field  # A private method is given last.
+        return self.assign(field, self.lower(next(iter(values), None)))
 
     # Statements
 

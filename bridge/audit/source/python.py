@@ -285,6 +285,8 @@ class PythonLowering(Lowering):
         self.assign(target, ir.Class(target.line, target.name, bases))
         self.scope = Scope(outer := self.scope)
         self.assign(self.declare(ir.PARENT, target.line), ir.Op(target.line, "or", bases))
+        if any("singleton" in name.lower() for name in (*map(text, listed), *map(ir.last_name, decorators))):
+            self.assign(ir.Member(target.line, target, ir.SINGLETON), ir.Const(target.line, True))
         is_record = not _RECORD_MARKS.isdisjoint(map(ir.last_name, [*decorators, *bases]))
         fields: list[Node] = []
         for member in parts(node.child_by_field_name("body")):

@@ -1,5 +1,6 @@
 """Parsing with tree-sitter, and small helpers over its nodes."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 
@@ -27,13 +28,19 @@ def _parser(language: Language) -> Parser:
 def parse(utf8: bytes, language: Language) -> Node:
     """The root of the syntax tree. Bad syntax becomes error nodes: see `first_error`."""
     root = _parser(language).parse(utf8).root_node
-    if language != "python" or not root.has_error:
+    if not root.has_error:
         return root
-    # The grammar trips over a comment that is indented less than the decorator above it.
     blanked = bytearray(utf8)
-    for comment in (node for node in walk(root) if node.type == "comment"):
-        blanked[comment.start_byte : comment.end_byte] = b" " * (comment.end_byte - comment.start_byte)
-    return _parser(language).parse(bytes(blanked)).root_node
+    for start, end in _stumbling_blocks(root, utf8, language):
+        blanked[start:end] = b" " * (end - start)
+    return root if blanked == utf8 else _parser(language).parse(bytes(blanked)).root_node
+
+
+def _stumbling_blocks(root: Node, utf8: bytes, language: Language) -> list[tuple[int, int]]:
+    """Valid syntax that a grammar can trip over, and that means nothing at run time."""
+    if language == "python":  # A comment that is indented less than the decorator above it.
+        return [node.byte_range for node in walk(root) if node.type == "comment"]
+    return [found.span(1) for found in re.finditer(rb"export (type) \*", utf8)]
 
 
 def text(node: Node | None) -> str:

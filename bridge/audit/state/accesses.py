@@ -26,6 +26,9 @@ _DRIVES = re.compile(
     r"|add_?cookies?|bring_?to_?front|sendline|run_?(cell|source|code)",
     re.I,
 )
+_MAKES_RESOURCE = re.compile("new|create|launch|open|spawn|connect", re.I)
+_CALLS_IN_A_CHAIN = 4
+_CHANGES_LIBRARY_OBJECT = re.compile("add_|push_|move$")
 _CHANGES_FIRST_ARGUMENT = {"assign", "setattr", "heappush", "insort"}
 _RUNS_CODE_IN_SECOND_ARGUMENT = {"exec", "vm.runInContext"}
 _RUNS_SQL = {"execute", "executemany", "executescript", "cursor", "exec", "prepare", "sql"}
@@ -124,6 +127,8 @@ class AccessSearch:
     def _member(self, member: ir.Member, site: Site, use: Use | None) -> None:
         if use == "value" and member.name in ("length", "size"):
             use = "size"
+        elif member.name in _REMOVES and not member.key:  # `task.add_done_callback(running.discard)`
+            use = None
         elif use == "value" and member.key:
             use = "lookup"
         self._visit(member.base, site, use, whole=member.name is None)
@@ -173,17 +178,15 @@ class AccessSearch:
         if invocation.foreign and is_foreign:
             self._function_effect(name, call, site)
         if not isinstance(callee := call.callee, ir.Member):
-            self._visit(callee, site, "value")
+            self._visit(invocation.member or callee, site, use if invocation.member else "value")
             return
         write = self._method_effect(name, callee.base, call, site) if is_foreign else None
+        acts_on_resource = write is not None and write.effect in ("drive", "navigate")
         if write:
-            self._record(self._holders.of(callee.base, site), write)
+            holders = self._resource_of if acts_on_resource else self._holders.of
+            self._record(holders(callee.base, site), write)
         is_result_used = call is not site.step.expr and use is not None
-        if (
-            write
-            and write.effect not in ("drive", "navigate")
-            and not (name in library.GETS and is_result_used)
-        ):
+        if write and not acts_on_resource and not (name in library.GETS and is_result_used):
             self._visit(callee.base, site, None)
         elif invocation.member:
             self._visit(invocation.member, site, use)
@@ -211,7 +214,7 @@ class AccessSearch:
             effect, last = "put", call.args[1] if len(call.args) > 1 else last
         elif name in _REMOVES:
             effect = "remove"
-        elif name in library.ADDS or name in library.MERGES or name.startswith("add_"):
+        elif name in library.ADDS or name in library.MERGES or _CHANGES_LIBRARY_OBJECT.match(name):
             effect = (
                 "remove" if name == "splice" and len(call.args) < 3 else "put" if name == "update" else "add"
             )
@@ -224,16 +227,34 @@ class AccessSearch:
 
     def _effect_on_resource(self, method: str, base: ir.Expr, site: Site) -> Effect | None:
         receiver = ir.last_name(base).lstrip("_")
-        if method in ("goto", "navigate") or (method, receiver) == ("get", "driver"):
+        if method in ("goto", "navigate") or (method == "get" and self._is_web_driver(base, site)):
             return "navigate"
         if _DRIVES.fullmatch(method) or (method == "write" and receiver in ("stdin", "shell", "pty")):
             return None if self._is_container(base, site) else "drive"
         if method in _RUNS_SQL:
-            for opened, origin in constants.definitions(self._solver, base, site):
-                path = opened.arguments[0] if isinstance(opened, ir.Call) and opened.arguments else None
-                if constants.strings(self._solver, path, origin) == [":memory:"]:
-                    return "drive"
+            paths = [
+                constants.strings(self._solver, opened.arguments[0], origin)
+                for opened, origin in constants.definitions(self._solver, base, site)
+                if isinstance(opened, ir.Call) and opened.arguments
+            ]
+            return "drive" if paths and all(path == [":memory:"] for path in paths) else None
         return None
+
+    def _is_web_driver(self, expr: ir.Expr, site: Site) -> bool:
+        names = [cell.name for cell in self._holders.of(expr, site)]
+        return any(name.lower().endswith("driver") for name in names) and not self._is_container(expr, site)
+
+    def _resource_of(self, expr: ir.Expr, site: Site, levels: int = _CALLS_IN_A_CHAIN) -> Cells:
+        """A click on `page.locator(...)` acts on `page`; one on `browser.new_page()` not on `browser`."""
+        if (holders := self._holders.of(expr, site)) or not levels:
+            return holders
+        return {
+            holder: None
+            for part, origin in constants.definitions(self._solver, expr, site)
+            if isinstance(member := part.callee if isinstance(part, ir.Call) else part, ir.Member)
+            and not (_MAKES_RESOURCE.match(member.name or "") or _runs_own_code(part, origin))
+            for holder in self._resource_of(member.base, origin, levels - 1)
+        }
 
     def _is_container(self, expr: ir.Expr, site: Site) -> bool:
         return any(isinstance(each, Obj) and each.is_container for each in self._solver.values(expr, site))
@@ -241,7 +262,7 @@ class AccessSearch:
     def _is_in_memory(self, method: str, base: ir.Expr, site: Site) -> bool:
         """Whether the receiver keeps what it is given, or passes it on as a database client would."""
         values = self._solver.values(base, site)
-        if self._is_container(base, site):
+        if self._is_container(base, site) or any(map(library.extends_container, values)):
             return True
         if any(isinstance(value, str) and sdk.is_sdk(value) for value in values):
             return False
@@ -265,6 +286,10 @@ class AccessSearch:
                 for member in obj.cells.values() if isinstance(obj, Obj) and obj.kind == "record" else ():
                     if member in self._found and self._found[member].writes:
                         self._found[member].reads += reads
+
+
+def _runs_own_code(expr: ir.Expr, site: Site) -> bool:
+    return expr in site.invocations and bool(site.invocations[expr].targets)
 
 
 def _is_plain(assign: ir.Assign) -> bool:

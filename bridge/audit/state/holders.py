@@ -5,7 +5,7 @@ from functools import cached_property
 
 from bridge.audit.flow import library
 from bridge.audit.flow.constants import field
-from bridge.audit.flow.model import ELEMENT, EVERYTHING, Cell, Closure, Frame, Obj, Site, Store
+from bridge.audit.flow.model import ELEMENT, EVERYTHING, Cell, Closure, Frame, Invocation, Obj, Site, Store
 from bridge.audit.flow.solver import PASS_THROUGH, Solver
 from bridge.audit.source import ir
 
@@ -41,7 +41,7 @@ class Holders:
         if isinstance(expr, ir.Name) and expr.variable:
             cell = site.frame.cell(expr.variable)
             return {cell: None} if self._variable_lasts(cell, site) else {}
-        if not isinstance(expr, ir.Member) or expr.name is None:
+        if not isinstance(expr, ir.Member) or expr.name is None or expr in site.invocations:
             return {}
         found: Cells = {}
         fields = self._fields(expr, site)
@@ -90,6 +90,8 @@ class Holders:
         match expr:
             case ir.Name(variable=ir.Variable() as variable):
                 return self._stored_in(site.frame.cell(variable), inside)
+            case ir.Member() if expr in site.invocations:  # A property.
+                return self._returned_by(site.invocations[expr], inside)
             case ir.Member() if fields := self._fields(expr, site):
                 return _union([self._stored_in(cell, inside) for cell in fields])
             case ir.Member():
@@ -106,8 +108,7 @@ class Holders:
     def _result(self, call: ir.Call, site: Site, inside: bool) -> Cells:
         invocation, name = site.invocation(call), ir.last_name(call)
         if invocation.targets:
-            results = [frame.cell(frame.function.result) for frame in invocation.targets]
-            return _union([self._stored_in(cell, inside) for cell in results[:MAX_HOLDERS]])
+            return self._returned_by(invocation, inside)
         if invocation.member:
             return self.of(invocation.member, site, inside=inside)
         if invocation.foreign:
@@ -121,6 +122,10 @@ class Holders:
             holders = self.of(call.callee.base, site, inside=True)
             return {holder: None for holder in holders if not is_opaque(holder)}
         return {}
+
+    def _returned_by(self, invocation: Invocation, inside: bool) -> Cells:
+        results = [frame.cell(frame.function.result) for frame in invocation.targets]
+        return _union([self._stored_in(cell, inside) for cell in results[:MAX_HOLDERS]])
 
     def _stored_in(self, cell: Cell, inside: bool) -> Cells:
         key = (cell, inside)

@@ -9,12 +9,12 @@ from bridge.audit.flow import constants, library
 from bridge.audit.flow.model import Cell, Frame, Site
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
+from bridge.audit.state import order
 from bridge.audit.state.accesses import Accesses, Read, Write
 from bridge.audit.state.holders import Holders, is_set_up
 from bridge.audit.state.influence import Influence, Source, is_listener
+from bridge.audit.state.misses import CALLERS_SEARCHED, Misses
 
-_CALLERS_SEARCHED = 3
-_GUARDS_SEARCHED = 12
 _SCOPED = {"WeakMap", "WeakSet", "WeakKeyDictionary", "ContextVar", "AsyncLocalStorage", "local"}
 MANY_TOOLS = 5
 _FROM_OUTSIDE = Source.ARGUMENT | Source.EVENT | Source.SESSION | Source.USER
@@ -22,9 +22,10 @@ _FROM_OUTSIDE = Source.ARGUMENT | Source.EVENT | Source.SESSION | Source.USER
 # Behaviour cannot tell a hit counter from a game's score, so a name breaks such ties.
 _METRIC = re.compile(
     r"metric|stats|statistic|telemetry|hits|misses|uptime|usage|latenc|retr(y|ies)|attempt|rate_?limit|throttl"
-    r"|total_?(req|call|err)|(request|call|error|failure)s?_?(count|total)|failures",
+    r"|total_?(req|call|err)|(request|call|error|failure)s?_?(count|total)|failures|logger\.",
     re.I,
 )
+_SERIAL_NUMBER = re.compile(r"((\b|_)(id|ID|seq|nonce)|[a-z](Id|ID|Seq))(_?[cC]ounter)?(?= |$)")
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,19 @@ class Judge:
         self._solver, self._holders, self._influence = evidence.solver, evidence.holders, evidence.influence
         self._tools = evidence.calls
         self._is_metric, self._is_cache = bool(_METRIC.search(name)), "cache" in name.lower()
+        self._is_serial_number = bool(_SERIAL_NUMBER.search(name))
         self.writes = [write for write in accesses.writes if write.site.reach & self._tools]
         self.reads = [read for read in accesses.reads if read.site.reach & self._tools]
+        self._misses = Misses(cell, self.reads, self._holders)
         self._changes = [write for write in self.writes if not self._is_reset(write)]
         self._writers = reach_of(self._changes) & self._tools
 
     def is_state(self) -> bool:
         if not self.reads or not self.writes:
             return False
-        if any(self._source(write) & Source.SESSION for write in self._changes if write.effect != "set"):
+        if not self._is_metric and any(
+            self._source(write) & Source.SESSION for write in self._changes if write.effect != "set"
+        ):
             return True
         if self._is_scoped_by_runtime() or self.is_reloaded():
             return False
@@ -60,7 +65,9 @@ class Judge:
             return not self._is_navigated_afresh()
         if not self._changes:
             return any(self._removes_on_request(write) for write in self.writes)
-        return any(self._matters(write) for write in self._changes)
+        if self._is_scratch([each for each in self.writes if each.is_reset and not each.key], self.reads):
+            return False
+        return any(self._is_handed_on(write) or self._matters(write) for write in self._changes)
 
     def is_reloaded(self) -> bool:
         """A working copy of a file: every tool that reads it loads it again first."""
@@ -70,7 +77,7 @@ class Judge:
             if write.effect == "set"
             and isinstance(write.value, ir.Call)
             and library.LOADS.search(ir.last_name(write.value))
-            and not (write.if_missing or self._is_on_miss(write.site))
+            and not (write.if_missing or self._misses.lead_to(write.site))
         ]
         return bool(loads) and not reach_of(self.reads) & self._tools & ~reach_of(loads)
 
@@ -80,13 +87,32 @@ class Judge:
             (write.site.frame, write.site.step.guard) in branches
             and isinstance(write.value, ir.Const)
             and not self._is_undone(write)
-            and not self._is_on_miss(write.site)
+            and not self._misses.lead_to(write.site)
             and any(read.site is not write.site for read in self.reads)
             for write in self._changes
         )
 
     def _source(self, write: Write) -> int:
         return self._influence.of(write.value, write.site) | self._influence.of(write.key, write.site)
+
+    def _is_handed_on(self, write: Write) -> bool:
+        """Whether it is left for another call on purpose, whatever its name or its other writes."""
+        if write.effect == "put":
+            asking = reach_of(self._lookups_by_argument)
+            if self._influence.of(write.key, write.site) & Source.RANDOM:
+                return bool(asking) and not self._is_undone(write)
+            is_chosen = self._source(write) & Source.ARGUMENT
+            return bool(is_chosen and asking & self._tools & ~reach_of(self.writes))
+        if write.effect != "set" or write.if_missing or self._is_cache or self._is_metric:
+            return False
+        if not self._source(write) & Source.ARGUMENT or self._is_undone(write):
+            return False
+        # A tool that chooses the value, for others that would otherwise fill in a default.
+        choosers = self._misses.reach_regardless(write.site, self._tools)
+        return 0 < choosers.bit_count() < MANY_TOOLS and any(
+            read.site.reach & self._tools & ~choosers and not self._is_scratch(self._overwrites, [read])
+            for read in self._reads_for_use
+        )
 
     def _matters(self, write: Write) -> bool:
         source = self._influence.of(write.value, write.site)
@@ -99,7 +125,7 @@ class Judge:
             return self._accumulation_matters(write, source)
         if write.effect == "add":
             return self._list_matters(write, chosen or bool(source & Source.RANDOM))
-        if write.if_missing or self._is_cache or self._is_on_miss(write.site):
+        if write.if_missing or self._is_cache or self._misses.lead_to(write.site):
             return self._fill_matters(write, source)
         if write.effect == "put":
             return bool(self._dependents()) or (
@@ -107,20 +133,40 @@ class Judge:
             )
         if not chosen:
             return self._mostly_dependents() and not self._is_undone(write)
-        return bool(self._dependents()) or self._survives_to_next_call(write)
+        return bool(self._dependents()) or self._survives_to_next_call(write, source)
 
     # Kinds of write
+
+    def _survives_to_next_call(self, write: Write, source: int) -> bool:
+        """For a value that only the tools that set it read."""
+        used = [read for read in self.reads if read.use != "test" and not _within_listeners(read.site.frame)]
+        if source & Source.EVENT:
+            return bool(self._writers & ~reach_of(used)) and bool(used)
+        if self._is_undone(write) or not (used or self._is_stored_as_given(write)):
+            return False
+        return not self._is_scratch(self._overwrites, self.reads)
 
     def _accumulation_matters(self, write: Write, source: int) -> bool:
         """A running total matters once it is shown to a caller; one that only paces the server does not."""
         if self._is_cache or self._is_undone(write):
             return False
-        shown = [read for read in self.reads if read.use != "test" and read.site is not write.site]
+        shown = [read for read in self.reads if read.use != "test" and not self._only_feeds_a_write(read)]
         if source & Source.EVENT:
             return any(not _within_listeners(read.site.frame) for read in shown)
         if source & Source.ARGUMENT:
             return bool(shown)
-        return any(read.site.reach & self._tools & ~self._writers or _is_answer(read.site) for read in shown)
+        return bool(self._dependents(shown)) or (
+            not self._is_serial_number and any(self._is_answer(read.site) for read in shown)
+        )
+
+    def _is_answer(self, site: Site) -> bool:
+        """A step that returns a value or formats a message, other than to make a name unique."""
+        if not isinstance(step := site.step.expr, ir.Assign):
+            return False
+        texts = [node for node in ir.nodes(step) if isinstance(node, ir.Op) and node.operator == "text"]
+        if any(self._influence.of(text, site) & (Source.RANDOM | Source.CLOCK) for text in texts):
+            return False
+        return step.how == "return" or bool(texts)
 
     def _list_matters(self, write: Write, chosen: bool) -> bool:
         if not chosen or self._is_cache:
@@ -152,10 +198,7 @@ class Judge:
     def _is_in_flight(self) -> bool:
         """An entry under a key that no caller knows, which the tool that makes it also removes."""
         removers = reach_of(each for each in self.writes if each.effect == "remove" and each.key)
-        is_asked_for = any(
-            self._influence.of(key, read.site) & Source.ARGUMENT for read in self.reads for key in read.keys
-        )
-        return not self._writers & ~removers and not is_asked_for
+        return not self._writers & ~removers and not self._lookups_by_argument
 
     def _is_stopwatch(self) -> bool:
         """Times are a throttle's, unless one tool takes them and another reads them."""
@@ -187,6 +230,14 @@ class Judge:
         clearing -= {write.site.frame for write in self._changes}
         return [read for read in self.reads if read.site.frame not in clearing]
 
+    @cached_property
+    def _lookups_by_argument(self) -> list[Read]:
+        return [
+            read
+            for read in self.reads
+            if any(self._influence.of(key, read.site) & Source.ARGUMENT for key in read.keys)
+        ]
+
     def _dependents(self, reads: list[Read] | None = None) -> int:
         """The handlers that read it and have no way to write it."""
         return reach_of(self.reads if reads is None else reads) & self._tools & ~self._writers
@@ -210,7 +261,7 @@ class Judge:
     def _is_pruning(self, value: ir.Expr, site: Site) -> bool:
         """`items = items.filter(...)`: nothing new comes in."""
         is_subset = ir.last_name(value) in ("filter", "slice") or (
-            isinstance(value, ir.Collection) and len(value.items) == 1
+            isinstance(value, ir.Collection) and len(value.items) == 1 and not value.keys
         )
         return is_subset and self._cell in self._holders.of(value, site, inside=True)
 
@@ -227,7 +278,8 @@ class Judge:
         return any(
             self._cell in self._holders.of(operand, site, inside=True)
             for value, site in sums
-            if isinstance(value, ir.Collection) or (isinstance(value, ir.Op) and value.operator in "+-")
+            if isinstance(value, ir.Collection)
+            or (isinstance(value, ir.Op) and value.operator in ("+", "-", "not"))
             for operand in (value.items if isinstance(value, ir.Collection) else value.children())
         )
 
@@ -254,71 +306,40 @@ class Judge:
         function = write.site.frame.function
         for other in self.writes:
             undoes = self._is_reset(other) or (other.effect == "count" and other.value is not write.value)
+            undoes = undoes or self._is_put_back(other)
             if not undoes or other.site is write.site:
                 continue
             where = other.site.frame.function
-            is_later = where is function and _follows(other.site.step, write.site.step)
+            is_later = where is function and order.follows(other.site.step, write.site.step)
             is_same_key = write.key is None or (other.key and ir.spell(other.key) == ir.spell(write.key))
-            if (
-                (is_later or where.parent is function)
-                and is_same_key
-                and not self._is_guarded_by_it(other.site)
-            ):
+            if (is_later or where.parent is function) and is_same_key and not self._misses.guard(other.site):
                 return True
         return False
 
-    def _survives_to_next_call(self, write: Write) -> bool:
-        """False for scratch space, which every call sets before it reads."""
-        site = write.site
-        is_conditional = site.step.guard is not None and site.step.guard.holds
-        return any(
-            (read.site.frame is site.frame and read.site.step.index < site.step.index)
-            or (is_conditional and read.site.step.guard is not site.step.guard and read.use != "test")
-            for read in self.reads
-        )
+    def _is_put_back(self, write: Write) -> bool:
+        """`limit = usual`, where `usual` was taken from it earlier in the same function."""
+        variable = write.value.variable if isinstance(write.value, ir.Name) else None
+        stores = write.site.frame.cell(variable).stores if variable and write.effect == "set" else {}
+        return bool(stores) and all(self._cell in self._holders.named_by(*store) for store in stores)
 
-    # Misses
+    def _is_scratch(self, first: list[Write], reads: list[Read]) -> bool:
+        """Whether every call makes one of these writes before it reads."""
+        return bool(first) and order.always_precede(
+            (each.site for each in first), (each.site for each in reads)
+        )
 
     @cached_property
-    def _reading_frames(self) -> set[Frame]:
-        frames = {read.site.frame for read in self.reads}
-        for _ in range(_CALLERS_SEARCHED - 1):
-            frames |= {caller.frame for frame in frames for caller in frame.callers}
-        return frames
+    def _overwrites(self) -> list[Write]:
+        return [each for each in self.writes if each.effect == "set" and not each.if_missing]
 
-    def _is_on_miss(self, site: Site, levels: int = _CALLERS_SEARCHED) -> bool:
-        """Whether the step, or the call that leads to it, runs only after a look at the variable."""
-        if self._is_guarded_by_it(site, or_its_flag=True):
-            return True
-        callers = [caller for caller in site.frame.callers if caller.reach][:_GUARDS_SEARCHED]
-        return bool(levels and callers) and any(self._is_on_miss(caller, levels - 1) for caller in callers)
-
-    def _is_guarded_by_it(self, site: Site, *, or_its_flag: bool = False) -> bool:
-        tests = (
-            guard.test for guard, _ in zip(ir.guards(site.step.guard), range(_GUARDS_SEARCHED), strict=False)
-        )
-        return any(
-            self._looks_at_it(node, site) or (or_its_flag and self._is_flag_set_here(node, site))
-            for test in tests
-            for node in ir.nodes(test)
-        )
-
-    def _looks_at_it(self, node: ir.Expr, site: Site) -> bool:
-        if not isinstance(node, ir.Name | ir.Member | ir.Call):
-            return False
-        if self._cell in self._holders.of(node, site) or self._cell in self._holders.named_by(node, site):
-            return True
-        return isinstance(node, ir.Call) and not self._reading_frames.isdisjoint(
-            site.invocation(node).targets
-        )
-
-    def _is_flag_set_here(self, node: ir.Expr, site: Site) -> bool:
-        """`if loaded: return`, in a function that goes on to set `loaded`."""
-        return any(
-            store.site.frame is site.frame
-            for cell in self._holders.named_by(node, site)
-            for store in cell.stores
-        )
+    def _only_feeds_a_write(self, read: Read) -> bool:
+        """`count += 1`, or `before = count` and then `count = before + 1`."""
+        writing, step = {write.site for write in self.writes}, read.site.step.expr
+        if isinstance(step, ir.Assign) and isinstance(step.target, ir.Name) and step.target.variable:
+            readers = read.site.frame.cell(step.target.variable).readers
+            if step.how == "=" and readers and writing >= readers.keys():
+                return True
+        return read.site in writing
 
 
 def reach_of(accesses: Iterable[Read | Write]) -> int:
@@ -328,20 +349,7 @@ def reach_of(accesses: Iterable[Read | Write]) -> int:
     return reach
 
 
-def _follows(later: ir.Step, earlier: ir.Step) -> bool:
-    """Whether `later` runs whenever `earlier` has, as far as their guards show."""
-    taken = {guard for guard in ir.guards(later.guard) if guard.holds}
-    return later.index > earlier.index and taken <= set(ir.guards(earlier.guard))
-
-
-def _is_answer(site: Site) -> bool:
-    """A step of a handler's own function that returns a value or formats a message."""
-    step = site.step.expr
-    formats = any(isinstance(node, ir.Op) and node.operator == "text" for node in ir.nodes(step))
-    return isinstance(step, ir.Assign) and (step.how == "return" or formats)
-
-
-def _within_listeners(frame: Frame, levels: int = _CALLERS_SEARCHED) -> bool:
+def _within_listeners(frame: Frame, levels: int = CALLERS_SEARCHED) -> bool:
     return is_listener(frame) or bool(
         levels
         and frame.callers

@@ -1,0 +1,49 @@
+"""What is certain to run before what, within one call, as far as the guards show."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from bridge.audit.flow.model import Frame, Site
+from bridge.audit.source import ir
+
+_CALLS_SEARCHED = 8
+
+
+def follows(later: ir.Step, earlier: ir.Step) -> bool:
+    """Whether `later` runs whenever `earlier` has."""
+    return later.index > earlier.index and _branches(later) <= set(ir.guards(earlier.guard))
+
+
+def always_precede(earlier: Iterable[Site], later: Iterable[Site]) -> bool:
+    """Whether every way from a handler to each of `later` has been through one of `earlier`."""
+    certain: dict[Frame, list[ir.Step]] = {}
+    pending = list(dict.fromkeys(earlier))
+    seen = set(pending)
+    for site in pending:
+        certain.setdefault(site.frame, []).append(site.step)
+        if not _branches(site.step):
+            pending += (callers := [each for each in site.frame.callers if each.reach and each not in seen])
+            seen.update(callers)
+
+    @cache
+    def is_preceded(site: Site, levels: int) -> bool:
+        guards = set(ir.guards(site.step.guard))
+        if any(
+            step.index < site.step.index and _branches(step) <= guards for step in certain.get(site.frame, ())
+        ):
+            return True
+        callers = site.frame.callers
+        return bool(levels and callers) and all(
+            caller.reach and is_preceded(caller, levels - 1) for caller in _of_calls(site.frame)
+        )
+
+    return all(is_preceded(site, _CALLS_SEARCHED) for site in later)
+
+
+def _of_calls(frame: Frame) -> list[Site]:
+    """The callers that a handler runs or, for a handler itself, whatever registered it."""
+    return [caller for caller in frame.callers if caller.reach] or list(frame.callers)
+
+
+def _branches(step: ir.Step) -> set[ir.Guard]:
+    return {guard for guard in ir.guards(step.guard) if guard.holds}
