@@ -213,6 +213,25 @@ HARMLESS = {
         @mcp.tool()
         def version(): return browser.version
     """,
+    "a throttle for each host": """
+        due = {}
+        @mcp.tool()
+        def fetch(host):
+            wait = due.get(host, 0) - time.monotonic()
+            due[host] = time.monotonic() + max(wait, 0) + 1
+            time.sleep(max(wait, 0))
+    """,
+    "a sentinel": """
+        TIMED_OUT = object()
+        def ask(query): return httpx.get(query).json() if query else TIMED_OUT
+        @mcp.tool()
+        def tagged(query):
+            reply = ask(query)
+            reply["query"] = query
+            return reply
+        @mcp.tool()
+        def ready(): return ask("") is not TIMED_OUT
+    """,
 }
 
 

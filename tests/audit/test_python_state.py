@@ -366,6 +366,79 @@ STATE = {
         @mcp.tool()
         def show(): return services["shelf"].titles()
     """,
+    "a flag that is cleared on failure": """
+        armed = False  # <- implicit-state
+        @mcp.tool()
+        def arm():
+            global armed
+            try:
+                armed = True
+                prepare()
+            except OSError:
+                armed = False
+        @mcp.tool()
+        def fire(): return "fired" if armed else "not armed"
+    """,
+    "a position that moves with a list": """
+        songs = []  # <- implicit-state
+        position = 0  # <- implicit-state
+        @mcp.tool()
+        def load(names):
+            global songs, position
+            songs = names
+            position = len(songs) - 1
+        @mcp.tool()
+        def skip():
+            global position
+            position = (position + 1) % len(songs)
+        @mcp.tool()
+        def playing(): return songs[position]
+    """,
+    "the last of several tools' results": """
+        last = None  # <- implicit-state
+        def draw():
+            global last
+            last = f"{uuid.uuid4()}.png"
+        @mcp.tool()
+        def circle(): draw()
+        @mcp.tool()
+        def square(): draw()
+        @mcp.tool()
+        def show(): return last
+    """,
+    "filled by a thread": """
+        output = queue.Queue()  # <- implicit-state
+        def pump(stream, into):
+            for line in stream: into.put(line)
+        @mcp.tool()
+        def start(): threading.Thread(target=pump, args=(spawn(), output), daemon=True).start()
+        @mcp.tool()
+        def read(): return output.get()
+    """,
+    "filled by a method that listens, and cleared on request": """
+        class Tab:
+            def __init__(self):
+                self.errors = []  # <- implicit-state
+            def watch(self): launch().on("error", self.note)
+            def note(self, error): self.errors.append(error)
+        _tab = None
+        def tab():
+            global _tab
+            if _tab is None:
+                _tab = Tab()
+            return _tab
+        @mcp.tool()
+        def errors(clear):
+            tab().watch()
+            seen = list(tab().errors)
+            if clear: tab().errors.clear()
+            return seen
+    """,
+    "a shell from a library": """
+        shell = Shell()  # <- implicit-state
+        @mcp.tool()
+        def run(command): return shell.exec(command)
+    """,
 }
 
 

@@ -53,6 +53,30 @@ def test_sessions_on_an_optional_transport_leave_a_server_stateless(check):
     )
 
 
+def test_a_script_that_relays_stdio_does_not_make_http_optional(check):
+    relay = """
+    --- relay.js
+    import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js";
+    import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+    const inner = new StreamableHTTPClientTransport(url);
+    new StdioServerTransport().onmessage = (message) => inner.send(message);
+    """
+    assert check(EXPRESS + relay, "server.mjs").verdict == "needs-session"
+
+
+def test_an_endpoint_event_is_the_old_transport(check):
+    check("""
+        @app.post("/messages")
+        def handle(message):
+            if message["method"] == "tools/call":  # <- missing-field
+                return {"jsonrpc": "2.0", "id": message["id"], "result": {"content": []}}
+        @app.get("/events")
+        def events():
+            yield {"event": "endpoint", "data": "/messages"}  # <- sse-transport
+            yield {"kind": "endpoint"}
+    """)
+
+
 def test_sessions_beside_a_modern_path_are_only_notes(check):
     modern = """
     import { createMcpHandler } from "@modelcontextprotocol/server";

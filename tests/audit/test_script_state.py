@@ -193,6 +193,16 @@ HARMLESS = {
         server.tool("push", {}, async ({ remote }) => git.push(remote));
         server.tool("status", async () => [git.status(), Base.shape]);
     """,
+    "requests in flight, settled by another tool's listener": """
+        const waiting = new Map();
+        let serial = 0;
+        server.tool("listen", () => { channel.onMessage((reply) => waiting.get(reply.id)(reply)); });
+        server.tool("ask", () => new Promise((resolve) => {
+          const id = ++serial;
+          waiting.set(id, resolve);
+          setTimeout(() => waiting.delete(id), 1000);
+        }));
+    """,
 }
 
 

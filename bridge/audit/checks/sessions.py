@@ -99,7 +99,10 @@ def _transports(server: Server, run: CallUse) -> set[str]:
 def has_stdio(server: Server) -> bool:
     if server.by_hand and (server.members("stdin") or server.calls("input")):
         return True
-    return bool(server.members(*_STDIO)) or any(
+    # A script that only relays stdio to the HTTP server has no handlers, and a client's transport.
+    relays = {use.site.path for use in server.members("StreamableHTTPClientTransport", "SSEClientTransport")}
+    relays -= {handler.site.path for handler in server.reach.handlers}
+    return any(use.site.path not in relays for use in server.members(*_STDIO)) or any(
         "stdio" in _transports(server, use) for use in server.sdk_calls(*_RUNNERS)
     )
 
@@ -123,6 +126,16 @@ def _sse(server: Server) -> Iterator[Finding]:
     for text, uses in server.literals.items() if server.by_hand else ():
         if isinstance(text, str) and text.startswith("event: endpoint"):
             yield from (use.finding("sse-transport", "endpoint", message) for use in uses)
+        elif text == "endpoint":
+            yield from (use.finding("sse-transport", text, message) for use in uses if _names_event(use))
+
+
+def _names_event(use: Use) -> bool:
+    """`{"event": ...}` or `event=...`, as sse-starlette takes it."""
+    outer = use.around[0] if use.around else None
+    if isinstance(outer, ir.Collection):
+        return outer.fields.get("event") is use.expr
+    return isinstance(outer, ir.Call) and outer.keywords.get("event") is use.expr
 
 
 def _minted_ids(server: Server) -> Iterator[Finding]:

@@ -98,6 +98,9 @@ class Library:
             return list(solver.elements(tuple(given), site))
         if _CONTAINER.fullmatch(name):
             return [self._container(name, call, arguments, site)]
+        if "target" in call.keywords and isinstance(listed := call.keywords.get("args"), ir.Collection):
+            arguments = [each for each in arguments if each.keyword == "target"]  # A thread's function.
+            arguments += [Argument(solver.values(item, site), item) for item in listed.items]
         results = self._call_back(call, arguments, site)
         if name != "Promise" and (call.new or name[:1].isupper()):
             return [solver.allocate(Obj("foreign", site, call))]

@@ -342,7 +342,8 @@ class Solver(Heap):
         frame.callers[site] = None
         params = function.params
         if function.receiver and closure.receiver:
-            self.write(frame.cell(function.receiver), (closure.receiver,), _receiver_of(expr, closure), site)
+            receiver = _receiver_of(expr, closure, callback)
+            self.write(frame.cell(function.receiver), (closure.receiver,), receiver, site)
         elif function.receiver and function.module.is_python:
             params = [function.receiver, *params]
         for position, argument in enumerate(arguments):
@@ -363,12 +364,18 @@ def _parameters(frame: Frame, params: list[ir.Variable], position: int, argument
     return [frame.cell(param) for param in landing or rest]
 
 
-def _receiver_of(expr: ir.Expr, closure: Closure) -> ir.Expr | None:
+def _receiver_of(expr: ir.Expr, closure: Closure, callback: bool) -> ir.Expr | None:
     """The expression for `self`. A constructor has none: its object is new."""
     if closure.function.name in ir.CONSTRUCTORS:
         return None
     member = expr.callee if isinstance(expr, ir.Call) else expr
+    if callback:  # `page.on("console", self.note)`
+        member = next((each for each in ir.nodes(expr) if _is_method(each, closure)), member)
     return member.base if isinstance(member, ir.Member) else None
+
+
+def _is_method(expr: ir.Expr, closure: Closure) -> bool:
+    return isinstance(expr, ir.Member) and expr.name == closure.function.name
 
 
 def _is_code(value: Value) -> bool:

@@ -30,7 +30,8 @@ class JavaScriptLowering(ScriptModules):
         "identifier": "this shorthand_property_identifier",
         "inner": "parenthesized_expression await_expression as_expression satisfies_expression "
         "non_null_expression computed_property_name template_substitution yield_expression decorator",
-        "block": "try_statement finally_clause catch_clause ERROR",
+        "handler": "catch_clause",
+        "block": "try_statement finally_clause ERROR",
         "spread": "spread_element",
         "list": "array",
         "string": "template_string",

@@ -231,6 +231,11 @@ class Lowering:
     def on_block(self, node: Node) -> None:
         self.statements(parts(node))
 
+    def on_handler(self, node: Node) -> None:
+        """An exception's handler is a branch, on a test that cannot be seen."""
+        with self.when(ir.Const(line(node))):
+            self.on_block(node)
+
     def on_spread(self, node: Node) -> ir.Expr:
         return ir.Op(line(node), "...", [self.on_inner(node)])
 

@@ -26,6 +26,9 @@ _DRIVES = re.compile(
     r"|add_?cookies?|bring_?to_?front|sendline|run_?(cell|source|code)",
     re.I,
 )
+_WEB_DRIVER = re.compile("driver$", re.I)
+_SHELL = re.compile("(shell|bash|sandbox|repl|kernel|interpreter|terminal)$", re.I)
+_RUNS_COMMAND = re.compile("exec(ute)?|eval(uate)?|run(_?command)?", re.I)
 _MAKES_RESOURCE = re.compile("new|create|launch|open|spawn|connect", re.I)
 _CALLS_IN_A_CHAIN = 4
 _CHANGES_LIBRARY_OBJECT = re.compile("add_|push_|move$")
@@ -227,10 +230,12 @@ class AccessSearch:
 
     def _effect_on_resource(self, method: str, base: ir.Expr, site: Site) -> Effect | None:
         receiver = ir.last_name(base).lstrip("_")
-        if method in ("goto", "navigate") or (method == "get" and self._is_web_driver(base, site)):
+        if method in ("goto", "navigate") or (method == "get" and self._is_held_as(_WEB_DRIVER, base, site)):
             return "navigate"
         if _DRIVES.fullmatch(method) or (method == "write" and receiver in ("stdin", "shell", "pty")):
             return None if self._is_container(base, site) else "drive"
+        if _RUNS_COMMAND.fullmatch(method) and self._is_held_as(_SHELL, base, site):
+            return "drive"
         if method in _RUNS_SQL:
             paths = [
                 constants.strings(self._solver, opened.arguments[0], origin)
@@ -240,9 +245,10 @@ class AccessSearch:
             return "drive" if paths and all(path == [":memory:"] for path in paths) else None
         return None
 
-    def _is_web_driver(self, expr: ir.Expr, site: Site) -> bool:
-        names = [cell.name for cell in self._holders.of(expr, site)]
-        return any(name.lower().endswith("driver") for name in names) and not self._is_container(expr, site)
+    def _is_held_as(self, kind: re.Pattern[str], expr: ir.Expr, site: Site) -> bool:
+        """A library's object is known only by what the server calls it."""
+        is_named = any(kind.search(cell.name) for cell in self._holders.of(expr, site))
+        return is_named and not self._is_container(expr, site)
 
     def _resource_of(self, expr: ir.Expr, site: Site, levels: int = _CALLS_IN_A_CHAIN) -> Cells:
         """A click on `page.locator(...)` acts on `page`; one on `browser.new_page()` not on `browser`."""
@@ -277,7 +283,8 @@ class AccessSearch:
 
     def _record(self, cells: Cells, write: Write) -> None:
         for cell in cells:
-            self._found[cell].writes.append(write)
+            if write.effect == "set" or not _is_sentinel(cell):
+                self._found[cell].writes.append(write)
 
     def _read_fields_of_whole_objects(self) -> None:
         """`json.dumps(state)` reads every field of `state`."""
@@ -286,6 +293,10 @@ class AccessSearch:
                 for member in obj.cells.values() if isinstance(obj, Obj) and obj.kind == "record" else ():
                     if member in self._found and self._found[member].writes:
                         self._found[member].reads += reads
+
+
+def _is_sentinel(cell: Cell) -> bool:
+    return len(cell.stores) == 1 and ir.spell(next(iter(cell.stores)).value) in ("object()", "Symbol()")
 
 
 def _runs_own_code(expr: ir.Expr, site: Site) -> bool:

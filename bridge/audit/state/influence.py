@@ -13,7 +13,7 @@ _MAX_DEPTH = 1000
 _CLOCK = {"time", "monotonic", "perf_counter", "now", "utcnow", "Date", "time_ns"}
 _RANDOM = re.compile(r"uuid\w*|v4|nanoid|ulid|random\w*|token_(hex|urlsafe)|urandom", re.I)
 _IDENTITY = {"get_access_token", "authInfo", "authorization", "Authorization"}
-_LISTENERS = {"on", "addEventListener", "addListener", "add_listener", "subscribe"}
+_LISTENS = re.compile(r"on([A-Z_]\w+)?|add(Event)?Listener|add_listener|subscribe")
 
 
 class Source:
@@ -96,9 +96,16 @@ class Influence:
         return Source.EVENT if is_listener(frame) else Source.NONE
 
 
+def reads_clock(expr: ir.Expr | None) -> bool:
+    """Whether it is the time, or the time plus or minus something."""
+    if isinstance(expr, ir.Op) and expr.operator in ("+", "-"):
+        return any(map(reads_clock, expr.operands))
+    return isinstance(expr, ir.Call) and ir.last_name(expr) in _CLOCK
+
+
 def is_listener(frame: Frame) -> bool:
     return any(
-        frame in invocation.callbacks and ir.last_name(call) in _LISTENERS
+        frame in invocation.callbacks and _LISTENS.fullmatch(ir.last_name(call))
         for caller in frame.callers
         for call, invocation in caller.invocations.items()
     )

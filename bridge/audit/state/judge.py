@@ -12,7 +12,7 @@ from bridge.audit.source import ir
 from bridge.audit.state import order
 from bridge.audit.state.accesses import Accesses, Read, Write
 from bridge.audit.state.holders import Holders, is_set_up
-from bridge.audit.state.influence import Influence, Source, is_listener
+from bridge.audit.state.influence import Influence, Source, is_listener, reads_clock
 from bridge.audit.state.misses import CALLERS_SEARCHED, Misses
 
 _SCOPED = {"WeakMap", "WeakSet", "WeakKeyDictionary", "ContextVar", "AsyncLocalStorage", "local"}
@@ -81,15 +81,24 @@ class Judge:
         ]
         return bool(loads) and not reach_of(self.reads) & self._tools & ~reach_of(loads)
 
-    def moves_with(self, branches: set[tuple[Frame, ir.Guard | None]]) -> bool:
-        """Whether it is a flag or counter that changes in step with state, and is used elsewhere."""
-        return not (self._is_metric or self._is_cache) and any(
-            (write.site.frame, write.site.step.guard) in branches
+    def moves_with(self, branches: dict[Frame, set[ir.Guard | None]]) -> bool:
+        """Whether it is a flag or position that changes in step with state, and is used elsewhere."""
+        if self._is_metric or self._is_cache or self._is_serial_number:
+            return False
+        kept = [write for write in self._changes if not self._is_undone(write)]
+        if any(
+            write.effect in ("set", "count") and write.site.frame in branches and not _is_renewal(write)
+            for write in kept
+        ) and self._dependents(
+            [read for read in self._reads_for_use if not _within_listeners(read.site.frame)]
+        ):
+            return True
+        return any(
+            write.site.step.guard in branches.get(write.site.frame, ())
             and isinstance(write.value, ir.Const)
-            and not self._is_undone(write)
             and not self._misses.lead_to(write.site)
             and any(read.site is not write.site for read in self.reads)
-            for write in self._changes
+            for write in kept
         )
 
     def _source(self, write: Write) -> int:
@@ -105,7 +114,7 @@ class Judge:
             return bool(is_chosen and asking & self._tools & ~reach_of(self.writes))
         if write.effect != "set" or write.if_missing or self._is_cache or self._is_metric:
             return False
-        if not self._source(write) & Source.ARGUMENT or self._is_undone(write):
+        if not self._source(write) & (Source.ARGUMENT | Source.RANDOM) or self._is_undone(write):
             return False
         # A tool that chooses the value, for others that would otherwise fill in a default.
         choosers = self._misses.reach_regardless(write.site, self._tools)
@@ -119,7 +128,8 @@ class Judge:
         chosen = bool(self._source(write) & _FROM_OUTSIDE)
         if self._is_metric or (write.effect != "add" and not source & Source.EVENT and self._is_plumbing()):
             return False
-        if source & Source.CLOCK and not source & _FROM_OUTSIDE and self._is_scalar(write):
+        is_time = source & Source.CLOCK and not source & _FROM_OUTSIDE and self._is_scalar(write)
+        if is_time or reads_clock(write.value):
             return self._is_stopwatch()
         if write.effect == "count" or self._builds_on_itself(write):
             return self._accumulation_matters(write, source)
@@ -128,9 +138,9 @@ class Judge:
         if write.if_missing or self._is_cache or self._misses.lead_to(write.site):
             return self._fill_matters(write, source)
         if write.effect == "put":
-            return bool(self._dependents()) or (
-                chosen and not self._is_undone(write) and not self._is_in_flight()
-            )
+            if self._is_undone(write):  # A listener that settles a request in flight serves that request.
+                return bool(self._dependents(self._reads_by_calls))
+            return bool(self._dependents()) or (chosen and not self._is_in_flight())
         if not chosen:
             return self._mostly_dependents() and not self._is_undone(write)
         return bool(self._dependents()) or self._survives_to_next_call(write, source)
@@ -139,7 +149,7 @@ class Judge:
 
     def _survives_to_next_call(self, write: Write, source: int) -> bool:
         """For a value that only the tools that set it read."""
-        used = [read for read in self.reads if read.use != "test" and not _within_listeners(read.site.frame)]
+        used = [read for read in self._reads_by_calls if read.use != "test"]
         if source & Source.EVENT:
             return bool(self._writers & ~reach_of(used)) and bool(used)
         if self._is_undone(write) or not (used or self._is_stored_as_given(write)):
@@ -226,9 +236,22 @@ class Judge:
     @cached_property
     def _reads_for_use(self) -> list[Read]:
         """Without the upkeep of a function that only looks at it in order to clear it."""
-        clearing = {write.site.frame for write in self.writes if self._is_reset(write) and not write.key}
+        clearing = {
+            write.site.frame
+            for write in self.writes
+            if self._is_reset(write) and not write.key and not self._is_asked_for(write.site)
+        }
         clearing -= {write.site.frame for write in self._changes}
         return [read for read in self.reads if read.site.frame not in clearing]
+
+    def _is_asked_for(self, site: Site) -> bool:
+        """Whether the step runs only at the caller's wish, as in `if clear:`."""
+        guard = site.step.guard
+        return bool(guard and guard.holds and self._influence.of(guard.test, site) == Source.ARGUMENT)
+
+    @cached_property
+    def _reads_by_calls(self) -> list[Read]:
+        return [read for read in self.reads if not _within_listeners(read.site.frame)]
 
     @cached_property
     def _lookups_by_argument(self) -> list[Read]:
@@ -349,9 +372,15 @@ def reach_of(accesses: Iterable[Read | Write]) -> int:
     return reach
 
 
+def _is_renewal(write: Write) -> bool:
+    """`self.lock = Lock()`: nothing of this call goes into it."""
+    return isinstance(write.value, ir.Call) and not write.value.arguments
+
+
 def _within_listeners(frame: Frame, levels: int = CALLERS_SEARCHED) -> bool:
-    return is_listener(frame) or bool(
-        levels
-        and frame.callers
-        and all(_within_listeners(caller.frame, levels - 1) for caller in frame.callers)
+    """Those that a call set up. A hand-written server's own messages come through a listener too."""
+    if is_listener(frame):
+        return any(caller.reach for caller in frame.callers)
+    return bool(levels and frame.callers) and all(
+        _within_listeners(caller.frame, levels - 1) for caller in frame.callers
     )

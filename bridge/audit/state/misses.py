@@ -49,7 +49,10 @@ class Misses:
         return (
             self.guard(site)
             or any(self._is_flag_set_here(node, site) for node in _tested(site))
-            or self._returned.get((site.frame, site.step.guard), site.step.index) < site.step.index
+            or any(
+                self._returned.get((site.frame, guard), site.step.index) < site.step.index
+                for guard in (*islice(ir.guards(site.step.guard), _GUARDS_SEARCHED), None)
+            )
         )
 
     @cached_property

@@ -11,7 +11,9 @@ _CALLS_SEARCHED = 8
 
 def follows(later: ir.Step, earlier: ir.Step) -> bool:
     """Whether `later` runs whenever `earlier` has."""
-    return later.index > earlier.index and _branches(later) <= set(ir.guards(earlier.guard))
+    taken = {guard.test for guard in _branches(earlier)}
+    is_other_arm = any(not guard.holds and guard.test in taken for guard in ir.guards(later.guard))
+    return later.index > earlier.index and not is_other_arm and _branches(later) <= _branches(earlier)
 
 
 def always_precede(earlier: Iterable[Site], later: Iterable[Site]) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from bridge.audit.flow.model import Cell, Obj, Site, Store
+from bridge.audit.flow.model import Cell, Frame, Obj, Site, Store
 from bridge.audit.flow.reach import Reach
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
@@ -46,9 +46,9 @@ class StateSearch:
             for cell, judge in judges.items()
             if judge.is_state() and copies.isdisjoint(self._enclosing(cell))
         }
-        branches = {
-            (write.site.frame, write.site.step.guard) for each in state.values() for write in each.writes
-        }
+        branches: dict[Frame, set[ir.Guard | None]] = {}
+        for write in (write for judge in state.values() for write in judge.writes):
+            branches.setdefault(write.site.frame, set()).add(write.site.step.guard)
         state |= {cell: judge for cell, judge in judges.items() if judge.moves_with(branches)}
 
         variables: dict[tuple[Path, int, str], Variable] = {}
