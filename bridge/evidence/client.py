@@ -11,8 +11,10 @@ from adapters import messages
 from adapters.connection import BRIDGE_INFO, Connection, Peer, Reply, Waiter
 from adapters.link import Cause, Failure, Headers
 from adapters.messages import INTERNAL_ERROR, METHOD_NOT_FOUND, BadMessage, Fields, Message, fields, raw, read
-from adapters.revisions import CAPABILITIES, CLIENT_INFO, MODERN, VERSION, to_header
+from adapters.revisions import CAPABILITIES, CLIENT_INFO, MODERN, VERSION
+from bridge.evidence import CLIENT_NAME
 from bridge.protocol.capabilities import Capabilities, runs_tasks
+from bridge.protocol.headers import mirroring
 from bridge.protocol.questions import ROOTS
 from bridge.protocol.tools import ORDINARY, Traits
 
@@ -22,6 +24,7 @@ Answerer = Callable[[str, Json], Json | None]
 # For each kind in LISTS, the definitions by name.
 Catalogue = dict[str, dict[str, Json]]
 
+INFO = BRIDGE_INFO | {"name": CLIENT_NAME}
 EVERYTHING = Capabilities.named(["elicitation.form", "elicitation.url", "sampling.tools", "roots"])
 # The key of a list in its result: its method, and the field that names an entry.
 LISTS = {
@@ -53,7 +56,7 @@ class Client(Peer):
         self.asked_for_roots = asyncio.Event()
         self.logged = False
         self.list_errors: dict[str, str] = {}
-        self.meta = {VERSION: MODERN, CAPABILITIES: capabilities.declared, CLIENT_INFO: BRIDGE_INFO}
+        self.meta = {VERSION: MODERN, CAPABILITIES: capabilities.declared, CLIENT_INFO: INFO}
         self._roots = messages.plain(roots) if roots else {"roots": []}
         self._answerer: Answerer = lambda *_: None
 
@@ -113,7 +116,8 @@ class Client(Peer):
         self._answerer = answerer
         hello = self.connection.hello
         if hello.migrated:
-            return await self._round_trips(method, fields(**params), _mirrored(traits, params))
+            headers = mirroring(traits.mirrored, raw(params.get("arguments")))
+            return await self._round_trips(method, fields(**params), headers)
         if traits.task_support != "required" or not runs_tasks(hello):
             return await self._send(method, fields(**params))
         reply = await self._send(method, fields(**params, task={}))
@@ -149,15 +153,3 @@ class Client(Peer):
 class _InputRequest(msgspec.Struct):
     method: str
     params: Json = {}
-
-
-def _mirrored(traits: Traits, params: Json) -> Headers:
-    """The headers that a tool's schema wants beside some of its arguments."""
-    headers = {}
-    for name, path in traits.mirrored:
-        value = params.get("arguments")
-        for key in path:
-            value = value.get(key) if isinstance(value, dict) else None
-        if isinstance(value, str | int | float):
-            headers[name] = to_header(value if isinstance(value, str) else bytes(raw(value)).decode())
-    return headers

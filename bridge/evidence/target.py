@@ -11,7 +11,7 @@ from adapters.link import Cause, Endpoint, Failure
 from adapters.messages import Message, fields, read
 from adapters.revisions import MODERN
 from bridge.calls.roots import fixed_roots
-from bridge.evidence.client import Client
+from bridge.evidence.client import INFO, Client
 from bridge.protocol.capabilities import NONE, Capabilities
 from bridge.settings import ServerSettings
 
@@ -65,7 +65,9 @@ class Target:
         client = Client(capabilities, fixed_roots(self.settings))
         try:
             async with self.in_time():
-                await client.connection.open(self.endpoint.links({}, {}), introduction(capabilities.declared))
+                await client.connection.open(
+                    self.endpoint.links({}, {}), introduction(capabilities.declared, INFO)
+                )
             yield client
         finally:
             await client.connection.close()
@@ -96,7 +98,8 @@ class Target:
             survived = False
             with suppress(Failure):
                 async with self.in_time():
-                    survived = bool((await client.connection.call("initialize", introduction({}))).result)
+                    welcome = await client.connection.call("initialize", introduction({}, INFO))
+                survived = bool(welcome.result)
                 await asyncio.wait([reply], timeout=SILENCE)
             return Discovery(_discovered(reply), survived)
 

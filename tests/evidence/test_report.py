@@ -57,6 +57,15 @@ async def test_a_version_1_log(cli):
     }
 
 
+async def test_a_probe_is_not_a_legacy_client(stage, cli, tmp_path):
+    path = tmp_path / "usage.jsonl"
+    client = await stage.serve("--usage-log", path, "--", *sdk_server("ts-1.32.3"))
+    assert (await cli("probe", f"{client.wire.base}/mcp")).status == 0
+    await eventually(lambda: b"initialize" in path.read_bytes())
+    server = (await cli("report", "--format", "json", path)).json["servers"]["default"]
+    assert (server["requests"], server["legacyClients"]) == (0, [])
+
+
 async def test_real_traffic_from_the_log_to_the_report(stage, cli, tmp_path):
     path = tmp_path / "usage.jsonl"
     path.write_bytes(LINES[0][:40])

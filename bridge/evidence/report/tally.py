@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from adapters.revisions import MODERN
+from bridge.evidence import CLIENT_NAME
 from bridge.evidence.report.logs import AnyRecord
 from bridge.protocol.requests import ASKING, MAX_NAME
 from bridge.telemetry.usage import QuestionRecord, RequestRecord
@@ -100,6 +101,8 @@ class Tally:
         return traffic.uses.get(key) or self._row(traffic.uses, key, (key[0], OTHERS), lambda key: Use(*key))
 
     def _request(self, traffic: Traffic, record: RequestRecord) -> None:
+        if record.client == CLIENT_NAME:
+            return
         traffic.requests += 1
         if record.method in ASKING:
             use = self._use(traffic, record.method, record.name)
