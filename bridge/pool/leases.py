@@ -83,6 +83,8 @@ class Leases:
             socket_connect_timeout=TIMEOUT,
             retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),  # a connection from before a restart
         )
+        # This does not connect, but shows a mistake in the URL's options.
+        connections.connection_class(**connections.connection_kwargs)
         self._redis = Redis.from_pool(connections)
         self._renew, self._claim = map(self._redis.register_script, (_RENEW, _CLAIM))
 

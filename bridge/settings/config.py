@@ -178,7 +178,7 @@ class ConfigFile:
         return value
 
     def _located(self, path: str) -> str:
-        return str(self._folder / Path(path).expanduser())
+        return str(self._folder / os.path.expanduser(path))  # noqa: PTH111 (Path raises for an unknown user)
 
     def _expanded(self, value: Any, where: str) -> Any:
         if isinstance(value, Mapping):

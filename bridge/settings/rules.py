@@ -1,6 +1,7 @@
 """What must hold between settings before anything starts."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -17,8 +18,11 @@ _NEVER_FORWARDED = re.compile(
     r"|last-event-id|proxy-.*|te|upgrade|expect|keep-alive",
     re.IGNORECASE,
 )
-# What each entry of a list must look like, and how to say so.
+# What a setting, or each of its entries, must look like, and how to say so.
 _SHAPES = {
+    **dict.fromkeys(
+        ("identity_header", "session_header", "forward_header"), (_HEADER_NAME.pattern, "a header's name")
+    ),
     "declare": (
         r"elicitation(\.form|\.url)?|sampling(\.tools|\.context)?|roots|\S+/\S+",
         "elicitation[.url], sampling[.tools], roots or an extension's id",
@@ -69,12 +73,24 @@ def _check_spelling(settings: HttpSettings | ServerSettings, *urls: str) -> None
             f"{what} must be an http:// or https:// URL with a host",
         )
     for name, (shape, advice) in _SHAPES.items():
-        for entry in getattr(settings, name, ()):
+        given = getattr(settings, name, None)
+        for entry in [given] if isinstance(given, str) else given or ():
             _refuse(not re.fullmatch(shape, entry, re.ASCII), f"{flag(name)} takes {advice}, not {entry!r}")
+
+
+def _check_command(server: ServerSettings) -> None:
+    """What no process can be given."""
+    _refuse(any(not name or "=" in name for name in server.env), "a name in env is empty, or has an = in it")
+    text = "".join([*server.command, *server.env, *server.env.values(), server.cwd or ""])
+    try:
+        _refuse(b"\0" in os.fsencode(text), "the command, env or cwd has a NUL character")
+    except UnicodeEncodeError as error:
+        raise SettingsError(f"the command, env or cwd has a character that {error.encoding} lacks") from None
 
 
 def check_server(server: ServerSettings) -> None:
     _refuse(bool(server.command) == bool(server.url), "give either a command or a url")
+    _check_command(server)
     _check_spelling(server, "url", "token_url")
     unfit, kind = (FOR_COMMANDS, "that is a command") if server.url else (FOR_URLS, "at a URL")
     for name in unfit:
@@ -111,8 +127,9 @@ def check_server(server: ServerSettings) -> None:
 def check_front(http: HttpSettings, servers: Collection[ServerSettings]) -> None:
     """For `serve`. A setting that would look like protection and give none is a mistake too."""
     _check_spelling(http, "public_url", "auth_issuer", "advertise")
-    for name in ("auth_tokens", "identity_header", "audience", "cluster"):
+    for name in ("auth_tokens", "audience", "cluster"):
         _refuse(getattr(http, name) == "", f"{flag(name)} is empty")
+    _refuse(re.search(r'[?#@"\s]', http.public_url or ""), "--public-url takes only a host and a path")
     checks_tokens = http.auth_tokens or http.auth_issuer
     forwarding = [server.forward_auth for server in servers]
     protected = checks_tokens or http.identity_header or all(forwarding)

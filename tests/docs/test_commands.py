@@ -74,12 +74,15 @@ def furnish(folder):
     (calls,) = blocks("docs/evidence.md", "json")
     (servers,) = blocks("README.md", "json")
     (folder / ".cursor").mkdir()
+    (folder / "servers").mkdir()
     for name, content in {
         "usage.jsonl": usage,
         "replica-2.jsonl": usage,
         "last-week.jsonl.gz": gzip.compress(usage),
         "calls.json": calls.encode(),
         ".cursor/mcp.json": servers.encode(),
+        "audit-baseline.json": (ROOT / "tests/audit/baseline-v1.json").read_bytes(),
+        "servers/sums.py": PORTABLE.encode(),
         "server.py": (folder / "old_server.py").read_bytes(),
     }.items():
         (folder / name).write_bytes(content)

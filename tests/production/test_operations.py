@@ -4,6 +4,7 @@ import asyncio
 import os
 import pty
 import subprocess
+import time
 
 import pytest
 from aiohttp import web
@@ -46,6 +47,17 @@ async def test_a_broken_server_leaves_the_others_ready(stage, puppet, tmp_path):
     puppet.echo()
     assert (await at(client, "/sound/mcp").call("echo")).text == "ok"
     assert (await at(client, "/mcp").call("echo")).status == 404
+
+
+async def test_a_server_that_keeps_crashing_is_restarted_ever_more_slowly(stage, puppet):
+    client = await stage.serve("--on-lost-state", "continue", *puppet.target)
+    started = time.monotonic()
+    for _ in range(5):
+        call = client.call("crash")
+        session, _ = await puppet.called()
+        session.crash()
+        await call
+    assert time.monotonic() - started > 0.25 + 0.5 + 1
 
 
 async def test_a_missing_program_or_a_taken_port_is_named(stage, puppet):

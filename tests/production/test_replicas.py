@@ -115,7 +115,11 @@ async def test_a_race_for_a_new_caller_opens_one_session(stage, redis, puppet):
 
 
 async def test_a_hop_needs_the_secret(stage, redis, puppet):
-    for mistake, cluster, secret in [("SECRET", redis.url, "short"), ("redis://", "host:1", "long" * 4)]:
+    for mistake, cluster, secret in [
+        ("SECRET", redis.url, "short"),
+        ("redis://", "host:1", "long" * 4),
+        ("options", f"{redis.url}?pasword=x", "long" * 4),
+    ]:
         env = {"MCP_BRIDGE_SECRET": secret}
         assert mistake in await refusal_to_start(stage, "--cluster", cluster, *puppet.target, env=env)
     (owner,) = await replicas(stage, redis, 1, *puppet.target)

@@ -108,6 +108,10 @@ async def test_a_stand_in_relays_metadata_and_the_servers_own_sign_in(stage, ser
     registered = await fetch(client, "/register", "POST", json={"client_name": "mine"})
     assert (registered.status, json.loads(registered.text)) == (201, {"client_name": "mine", "cookie": None})
     assert (await fetch(client, "/admin")).status == 404
+    reader, writer = await asyncio.open_connection("127.0.0.1", client.wire.base.rpartition(":")[2])
+    writer.write("GET /authorize?state=é HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
+    assert (await reader.readline()).split()[1] == b"400"
+    writer.close()
     await server.stop()
     assert (await fetch(client, METADATA)).status == 502
 

@@ -1,5 +1,7 @@
 """Callers who leave, and the optional limits on time."""
 
+import time
+
 import pytest
 
 from tests.support.clients import accept
@@ -36,6 +38,16 @@ async def test_the_policy(stage, puppet, revision, policy, forwarded):
     else:
         await client.process.logged("cancellation withheld")
         await session.sync()
+
+
+async def test_a_cancel_is_held_back_until_the_call_has_surely_begun(stage, puppet):
+    client = await stage.wrap(*puppet.target)
+    await client.request("server/discover")
+    started, call = time.monotonic(), client.call("t")
+    session, _ = await puppet.called()
+    call.cancel()
+    await session.receive("notifications/cancelled")
+    assert time.monotonic() - started > 0.49
 
 
 async def test_a_call_that_waits_for_its_turn_is_never_sent(stage, puppet):

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from unittest.mock import Mock
 
 from adapters import messages
+from bridge.calls import roots
 from bridge.cli import wiring
 from bridge.protocol import requests
 from bridge.protocol.errors import reply_to
@@ -35,7 +36,7 @@ class HandlerWire:
 
 @asynccontextmanager
 async def bridged(puppet, **settings):
-    plan = Plan.of(puppet.target, None, settings)
+    plan = Plan.of([word for word in puppet.target if word != "--"], None, settings)
     async with wiring.handlers(plan, by_client=True) as handlers, asyncio.TaskGroup() as tasks:
         yield Client(HandlerWire(*handlers.values(), tasks), EVERYTHING)
 
@@ -82,3 +83,23 @@ async def test_a_server_may_be_silent_for_a_day(stage, monkeypatch):
             session.reply(request, "at last")
             assert (await call).text == "at last"
             assert puppet.sessions == [session]
+
+
+async def test_old_roots_are_asked_for_again(puppet, monkeypatch):
+    puppet.echo()
+    async with bridged(puppet, client_roots=True) as client:
+        client = client.but(capabilities={"roots": {}})
+        await client.request("tools/list")
+        session = await puppet.session()
+        session.ask("roots/list")
+        await session.receive(None)
+        assert (await (await client.call("t")).answer({"roots": []})).text == "ok"
+        assert (await client.call("t")).text == "ok"
+
+        monkeypatch.setattr(roots, "FRESH", 0)
+        changed = {"roots": [{"uri": "file:///moved"}]}
+        retry = (await client.call("t")).answer(changed)
+        await session.receive("notifications/roots/list_changed")
+        session.ask("roots/list")
+        assert (await session.receive(None))["result"] == changed
+        assert (await retry).text == "ok"

@@ -100,13 +100,23 @@ async def test_malformed_messages_harm_nothing(client, puppet):
 
 async def test_an_oversized_request_is_refused_in_bounded_memory(client):
     await client.call("echo")
-    bridge = psutil.Process(client.process.pid)
-    before = bridge.memory_info().rss
+    before = client.process.peak_memory()
     message = client.envelope("tools/call", name="echo", arguments={"text": "VALUE"})
     body = json.dumps(message).encode().replace(b"VALUE", b"x" * 3 * MAX_BYTES)
     refused(await client.send(message, body=body), 413, -32600, "64 MiB")
     assert (await client.call("echo")).text == "ok"
-    assert bridge.memory_info().rss - before < 2 * MAX_BYTES
+    assert client.process.peak_memory() - before < 2.5 * MAX_BYTES
+
+
+async def test_an_oversized_reply_is_refused_in_bounded_memory(stage, transport):
+    puppet = await stage.puppet(transport)
+    client = await stage.wrap(*puppet.target)
+    call = client.call("t")
+    session, request = await puppet.called()
+    before = client.process.peak_memory()
+    session.reply(request, "x" * 3 * MAX_BYTES)
+    assert "64 MiB" in (await call).error["message"]
+    assert client.process.peak_memory() - before < 2.5 * MAX_BYTES
 
 
 async def test_headers_must_agree_with_the_body(stage, puppet):

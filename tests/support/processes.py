@@ -4,11 +4,14 @@ import asyncio
 import inspect
 import json
 import os
+import re
 import signal
 import socket
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
+import pytest
 
 PATIENCE = 30
 LINE_LIMIT = 2**27
@@ -88,6 +91,12 @@ class Process:
 
     def children(self):
         return psutil.Process(self.pid).children(recursive=True)
+
+    def peak_memory(self):
+        status = Path(f"/proc/{self.pid}/status")
+        if not status.exists():
+            pytest.skip("a process's peak memory is read from /proc")
+        return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024
 
     async def exited(self):
         await eventually(lambda: self.process.returncode is not None)

@@ -45,8 +45,10 @@ class Replicas:
         self._node = Node(secrets.token_hex(8), (settings.advertise or _own_url(settings)).rstrip("/"))
         try:
             self._leases = Leases(settings.cluster or "", self._node)
-        except ValueError:
-            raise SettingsError("--cluster takes a redis:// or rediss:// URL") from None
+        except (ValueError, TypeError):
+            raise SettingsError(
+                "--cluster takes a redis://, rediss:// or unix:// URL, with redis-py's options"
+            ) from None
         self._handlers, self._hops = handlers, Hops(self._node, secret.encode())
         pools = {name: handler.pool for name, handler in handlers.items()}
         self._ownership = Ownership(self._leases, pools, self._hops.holds)
