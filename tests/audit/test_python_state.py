@@ -439,6 +439,11 @@ STATE = {
         @mcp.tool()
         def run(command): return shell.exec(command)
     """,
+    "a debugger from a library": """
+        target = attach()  # <- implicit-state
+        @mcp.tool()
+        def step(): return target.step_over()
+    """,
 }
 
 

@@ -139,6 +139,18 @@ STATE = {
         export type * from "./types.js";
         export const pins: string[] = []; // <- implicit-state
     """,
+    "a connection that is made from state": """
+        let target = null; // <- implicit-state
+        let link = null; // <- implicit-state
+        server.tool("use", {}, ({ host }) => { link = null; target = host; });
+        server.tool("query", {}, async ({ sql }) => (link ??= await connect(target)).query(sql));
+    """,
+    "several environment variables": """
+        server.tool("proxy", {}, ({ url, user }) => {
+          process.env.PROXY_URL = url; // <- implicit-state
+          process.env.PROXY_USER = user; // <- implicit-state
+        });
+    """,
 }
 
 HARMLESS = {

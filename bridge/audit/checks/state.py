@@ -71,7 +71,10 @@ def _process_state(server: Server) -> Iterator[Finding]:
         step = use.site.step.expr
         is_assigned = isinstance(step, ir.Assign) and use.around[:2] == (step.target, step)
         if is_assigned and {"os.environ", "process.env"} & {*server.solver.values(use.expr, use.site)}:
-            changes.append((use.site, "the environment", step))
+            name = ir.last_name(use.around[0])
+            changes.append(
+                (use.site, f"the environment variable {name}" if name else "the environment", step)
+            )
     for site, what, change in changes:
         given = change.value if isinstance(change, ir.Assign) else change
         is_restored = sum(other[0].frame is site.frame and other[1] == what for other in changes) > 1

@@ -20,10 +20,11 @@ Use = Literal["value", "lookup", "size", "test"]
 _REMOVES = {"delete", "del", "remove", "discard", "clear", *library.TAKES}
 # No database or API client has these, so they need no proof that the receiver is a container.
 _ONLY_ON_CONTAINERS = {"append", "appendleft", "extend", "push", "unshift", "splice", "setdefault", "shift"}
-# What these do to a browser page, a shell or a kernel is still there for the next call.
+# What these do to a browser page, a shell, a kernel or a debugger is still there for the next call.
 _DRIVES = re.compile(
-    r"go_?(back|forward)|click|dblclick|fill|send_?keys|set_?viewport(_?size)?|set_?content"
-    r"|add_?cookies?|bring_?to_?front|sendline|run_?(cell|source|code)",
+    r"go_?(back|forward)|click(_?element)?|dblclick|fill|send_?keys|type_?text|scroll_?(up|down)"
+    r"|set_?viewport(_?size)?|set_?content|add_?cookies?|bring_?to_?front|sendline|run_?(cell|source|code)"
+    r"|set_?breakpoints?|step_?(over|into|out)",
     re.I,
 )
 _WEB_DRIVER = re.compile("driver$", re.I)

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 
-from bridge.audit.flow import constants, library
+from bridge.audit.flow import library
 from bridge.audit.flow.model import Cell, Frame, Site
-from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
 from bridge.audit.state import order
 from bridge.audit.state.accesses import Accesses, Read, Write
-from bridge.audit.state.holders import Holders, is_set_up
-from bridge.audit.state.influence import Influence, Source, is_listener, reads_clock
+from bridge.audit.state.influence import Source, is_listener, reads_clock
 from bridge.audit.state.misses import CALLERS_SEARCHED, Misses
+from bridge.audit.state.shapes import Evidence, Shapes
 
 _SCOPED = {"WeakMap", "WeakSet", "WeakKeyDictionary", "ContextVar", "AsyncLocalStorage", "local"}
 MANY_TOOLS = 5
@@ -28,28 +26,20 @@ _METRIC = re.compile(
 _SERIAL_NUMBER = re.compile(r"((\b|_)(id|ID|seq|nonce)|[a-z](Id|ID|Seq))(_?[cC]ounter)?(?= |$)")
 
 
-@dataclass(frozen=True)
-class Evidence:
-    solver: Solver
-    holders: Holders
-    influence: Influence
-    calls: int
-    """The bits of the handlers that count: not those of the handshake, or of a log level."""
-
-
 class Judge:
     """The case of one variable."""
 
     def __init__(self, cell: Cell, name: str, accesses: Accesses, evidence: Evidence) -> None:
         self._cell = cell
-        self._solver, self._holders, self._influence = evidence.solver, evidence.holders, evidence.influence
+        self._influence = evidence.influence
         self._tools = evidence.calls
         self._is_metric, self._is_cache = bool(_METRIC.search(name)), "cache" in name.lower()
         self._is_serial_number = bool(_SERIAL_NUMBER.search(name))
         self.writes = [write for write in accesses.writes if write.site.reach & self._tools]
         self.reads = [read for read in accesses.reads if read.site.reach & self._tools]
-        self._misses = Misses(cell, self.reads, self._holders)
-        self._changes = [write for write in self.writes if not self._is_reset(write)]
+        self._misses = Misses(cell, self.reads, evidence.holders)
+        self._shapes = Shapes(cell, self.writes, self._misses, evidence)
+        self._changes = [write for write in self.writes if not self._shapes.is_reset(write)]
         self._writers = reach_of(self._changes) & self._tools
 
     def is_state(self) -> bool:
@@ -85,10 +75,11 @@ class Judge:
         """Whether it is a flag or position that changes in step with state, and is used elsewhere."""
         if self._is_metric or self._is_cache or self._is_serial_number:
             return False
-        kept = [write for write in self._changes if not self._is_undone(write)]
+        kept = [write for write in self._changes if not (self._shapes.is_undone(write) or _is_renewal(write))]
+        if kept and self._is_dropped_with(branches):
+            return True
         if any(
-            write.effect in ("set", "count") and write.site.frame in branches and not _is_renewal(write)
-            for write in kept
+            write.effect in ("set", "count") and write.site.frame in branches for write in kept
         ) and self._dependents(
             [read for read in self._reads_for_use if not _within_listeners(read.site.frame)]
         ):
@@ -101,6 +92,16 @@ class Judge:
             for write in kept
         )
 
+    def _is_dropped_with(self, branches: dict[Frame, set[ir.Guard | None]]) -> bool:
+        """A connection or process that a tool ends when it changes state, while others still use it."""
+        dropping = reach_of(
+            write
+            for write in self.writes
+            if write.effect == "set" and write.is_reset and write.site.frame in branches
+        )
+        used = [read for read in self._reads_for_use if read.use == "value"]
+        return bool(dropping and reach_of(used) & self._tools & ~dropping)
+
     def _source(self, write: Write) -> int:
         return self._influence.of(write.value, write.site) | self._influence.of(write.key, write.site)
 
@@ -109,12 +110,12 @@ class Judge:
         if write.effect == "put":
             asking = reach_of(self._lookups_by_argument)
             if self._influence.of(write.key, write.site) & Source.RANDOM:
-                return bool(asking) and not self._is_undone(write)
+                return bool(asking) and not self._shapes.is_undone(write)
             is_chosen = self._source(write) & Source.ARGUMENT
             return bool(is_chosen and asking & self._tools & ~reach_of(self.writes))
         if write.effect != "set" or write.if_missing or self._is_cache or self._is_metric:
             return False
-        if not self._source(write) & (Source.ARGUMENT | Source.RANDOM) or self._is_undone(write):
+        if not self._source(write) & (Source.ARGUMENT | Source.RANDOM) or self._shapes.is_undone(write):
             return False
         # A tool that chooses the value, for others that would otherwise fill in a default.
         choosers = self._misses.reach_regardless(write.site, self._tools)
@@ -128,21 +129,23 @@ class Judge:
         chosen = bool(self._source(write) & _FROM_OUTSIDE)
         if self._is_metric or (write.effect != "add" and not source & Source.EVENT and self._is_plumbing()):
             return False
-        is_time = source & Source.CLOCK and not source & _FROM_OUTSIDE and self._is_scalar(write)
+        is_time = source & Source.CLOCK and not source & _FROM_OUTSIDE and self._shapes.is_scalar(write)
         if is_time or reads_clock(write.value):
             return self._is_stopwatch()
-        if write.effect == "count" or self._builds_on_itself(write):
+        if write.effect == "count" or self._shapes.builds_on_itself(write):
             return self._accumulation_matters(write, source)
         if write.effect == "add":
             return self._list_matters(write, chosen or bool(source & Source.RANDOM))
         if write.if_missing or self._is_cache or self._misses.lead_to(write.site):
             return self._fill_matters(write, source)
         if write.effect == "put":
-            if self._is_undone(write):  # A listener that settles a request in flight serves that request.
+            if self._shapes.is_undone(
+                write
+            ):  # A listener that settles a request in flight serves that request.
                 return bool(self._dependents(self._reads_by_calls))
             return bool(self._dependents()) or (chosen and not self._is_in_flight())
         if not chosen:
-            return self._mostly_dependents() and not self._is_undone(write)
+            return self._mostly_dependents() and not self._shapes.is_undone(write)
         return bool(self._dependents()) or self._survives_to_next_call(write, source)
 
     # Kinds of write
@@ -152,13 +155,13 @@ class Judge:
         used = [read for read in self._reads_by_calls if read.use != "test"]
         if source & Source.EVENT:
             return bool(self._writers & ~reach_of(used)) and bool(used)
-        if self._is_undone(write) or not (used or self._is_stored_as_given(write)):
+        if self._shapes.is_undone(write) or not (used or self._shapes.is_stored_as_given(write)):
             return False
         return not self._is_scratch(self._overwrites, self.reads)
 
     def _accumulation_matters(self, write: Write, source: int) -> bool:
         """A running total matters once it is shown to a caller; one that only paces the server does not."""
-        if self._is_cache or self._is_undone(write):
+        if self._is_cache or self._shapes.is_undone(write):
             return False
         shown = [read for read in self.reads if read.use != "test" and not self._only_feeds_a_write(read)]
         if source & Source.EVENT:
@@ -181,7 +184,7 @@ class Judge:
     def _list_matters(self, write: Write, chosen: bool) -> bool:
         if not chosen or self._is_cache:
             return self._mostly_dependents()
-        if self._is_undone(write):
+        if self._shapes.is_undone(write):
             return False
         # With no reader but whatever empties it, it is a queue of output.
         return bool(self._dependents()) or any(read.use != "test" for read in self._reads_for_use)
@@ -192,10 +195,12 @@ class Judge:
         if write.effect == "put":
             if self._dependents([read for read in self.reads if read.use == "lookup"]):
                 return not self._is_cache or self._mostly_dependents()
-            return not self._is_cache and (self._mostly_dependents() or self._is_stored_as_given(write))
+            return not self._is_cache and (
+                self._mostly_dependents() or self._shapes.is_stored_as_given(write)
+            )
         if source & Source.ARGUMENT and not self._is_cache:
             is_used = any(read.use != "test" for read in self.reads)
-            return bool(dependents) or (is_used and self._is_stored_as_given(write))
+            return bool(dependents) or (is_used and self._shapes.is_stored_as_given(write))
         return self._mostly_dependents() and bool(source & Source.ARGUMENT or not self._is_cache)
 
     def _is_plumbing(self) -> bool:
@@ -239,7 +244,7 @@ class Judge:
         clearing = {
             write.site.frame
             for write in self.writes
-            if self._is_reset(write) and not write.key and not self._is_asked_for(write.site)
+            if self._shapes.is_reset(write) and not write.key and not self._is_asked_for(write.site)
         }
         clearing -= {write.site.frame for write in self._changes}
         return [read for read in self.reads if read.site.frame not in clearing]
@@ -270,80 +275,6 @@ class Judge:
         writers = self._writers.bit_count()
         reads = self._reads_for_use if writers > 1 or self._is_cache else self.reads
         return self._dependents([read for read in reads if read.use != "size"]).bit_count() >= max(writers, 1)
-
-    # The shape of one write
-
-    def _is_reset(self, write: Write) -> bool:
-        if write.effect != "set":
-            return write.is_reset
-        if write.is_reset:
-            initial = [store.value for store in self._cell.stores if is_set_up(store)]
-            return not any(isinstance(value, ir.Const) and value.value for value in initial)
-        return isinstance(write.value, ir.Call | ir.Collection) and self._is_pruning(write.value, write.site)
-
-    def _is_pruning(self, value: ir.Expr, site: Site) -> bool:
-        """`items = items.filter(...)`: nothing new comes in."""
-        is_subset = ir.last_name(value) in ("filter", "slice") or (
-            isinstance(value, ir.Collection) and len(value.items) == 1 and not value.keys
-        )
-        return is_subset and self._cell in self._holders.of(value, site, inside=True)
-
-    def _is_scalar(self, write: Write) -> bool:
-        values = constants.definitions(self._solver, write.value, write.site) if write.value else ()
-        return not any(
-            isinstance(value, ir.Collection) or (isinstance(value, ir.Call) and site.invocation(value).result)
-            for value, site in values
-        )
-
-    def _builds_on_itself(self, write: Write) -> bool:
-        """`total = total + x`, or `items = [*items, x]`."""
-        sums = constants.definitions(self._solver, write.value, write.site) if write.value else ()
-        return any(
-            self._cell in self._holders.of(operand, site, inside=True)
-            for value, site in sums
-            if isinstance(value, ir.Collection)
-            or (isinstance(value, ir.Op) and value.operator in ("+", "-", "not"))
-            for operand in (value.items if isinstance(value, ir.Collection) else value.children())
-        )
-
-    def _is_stored_as_given(self, write: Write) -> bool:
-        """A cache holds what the server worked out. This holds what a caller said."""
-        values = list(constants.definitions(self._solver, write.value, write.site)) if write.value else []
-        return any(
-            not isinstance(value, ir.Call | ir.Collection | ir.Op)
-            and self._influence.of(value, site) == Source.ARGUMENT
-            and not any(isinstance(node, ir.Call) for node in ir.nodes(value))
-            and self._comes_straight_from_caller(value, site)
-            for value, site in values
-        )
-
-    def _comes_straight_from_caller(self, value: ir.Expr, site: Site) -> bool:
-        while isinstance(value, ir.Member):
-            value = value.base
-        return all(
-            not isinstance(each.value, ir.Call) for each in constants.definitions(self._solver, value, site)
-        )
-
-    def _is_undone(self, write: Write) -> bool:
-        """Book-keeping for work in flight: the function that makes the entry also takes it back."""
-        function = write.site.frame.function
-        for other in self.writes:
-            undoes = self._is_reset(other) or (other.effect == "count" and other.value is not write.value)
-            undoes = undoes or self._is_put_back(other)
-            if not undoes or other.site is write.site:
-                continue
-            where = other.site.frame.function
-            is_later = where is function and order.follows(other.site.step, write.site.step)
-            is_same_key = write.key is None or (other.key and ir.spell(other.key) == ir.spell(write.key))
-            if (is_later or where.parent is function) and is_same_key and not self._misses.guard(other.site):
-                return True
-        return False
-
-    def _is_put_back(self, write: Write) -> bool:
-        """`limit = usual`, where `usual` was taken from it earlier in the same function."""
-        variable = write.value.variable if isinstance(write.value, ir.Name) else None
-        stores = write.site.frame.cell(variable).stores if variable and write.effect == "set" else {}
-        return bool(stores) and all(self._cell in self._holders.named_by(*store) for store in stores)
 
     def _is_scratch(self, first: list[Write], reads: list[Read]) -> bool:
         """Whether every call makes one of these writes before it reads."""

@@ -11,7 +11,8 @@ from bridge.audit.source import ir
 from bridge.audit.state.accesses import Accesses, AccessSearch, Read, Write
 from bridge.audit.state.holders import Holders, is_parameter, is_set_up
 from bridge.audit.state.influence import Influence, Source
-from bridge.audit.state.judge import Evidence, Judge
+from bridge.audit.state.judge import Judge
+from bridge.audit.state.shapes import Evidence
 
 Key = Literal["none", "session", "argument", "user"]
 

@@ -1,0 +1,100 @@
+"""What one write does to a variable: empties it, builds on it, or is taken back before the call ends."""
+
+from dataclasses import dataclass
+
+from bridge.audit.flow import constants
+from bridge.audit.flow.model import Cell, Site
+from bridge.audit.flow.solver import Solver
+from bridge.audit.source import ir
+from bridge.audit.state import order
+from bridge.audit.state.accesses import Write
+from bridge.audit.state.holders import Holders, is_set_up
+from bridge.audit.state.influence import Influence, Source
+from bridge.audit.state.misses import Misses
+
+
+@dataclass(frozen=True)
+class Evidence:
+    solver: Solver
+    holders: Holders
+    influence: Influence
+    calls: int
+    """The bits of the handlers that count: not those of the handshake, or of a log level."""
+
+
+class Shapes:
+    def __init__(self, cell: Cell, writes: list[Write], misses: Misses, evidence: Evidence) -> None:
+        self._cell, self._writes, self._misses = cell, writes, misses
+        self._solver, self._holders, self._influence = evidence.solver, evidence.holders, evidence.influence
+
+    def is_reset(self, write: Write) -> bool:
+        if write.effect != "set":
+            return write.is_reset
+        if write.is_reset:
+            initial = [store.value for store in self._cell.stores if is_set_up(store)]
+            return not any(isinstance(value, ir.Const) and value.value for value in initial)
+        return isinstance(write.value, ir.Call | ir.Collection) and self._is_pruning(write.value, write.site)
+
+    def _is_pruning(self, value: ir.Expr, site: Site) -> bool:
+        """`items = items.filter(...)`: nothing new comes in."""
+        is_subset = ir.last_name(value) in ("filter", "slice") or (
+            isinstance(value, ir.Collection) and len(value.items) == 1 and not value.keys
+        )
+        return is_subset and self._cell in self._holders.of(value, site, inside=True)
+
+    def is_scalar(self, write: Write) -> bool:
+        values = constants.definitions(self._solver, write.value, write.site) if write.value else ()
+        return not any(
+            isinstance(value, ir.Collection) or (isinstance(value, ir.Call) and site.invocation(value).result)
+            for value, site in values
+        )
+
+    def builds_on_itself(self, write: Write) -> bool:
+        """`total = total + x`, or `items = [*items, x]`."""
+        sums = constants.definitions(self._solver, write.value, write.site) if write.value else ()
+        return any(
+            self._cell in self._holders.of(operand, site, inside=True)
+            for value, site in sums
+            if isinstance(value, ir.Collection)
+            or (isinstance(value, ir.Op) and value.operator in ("+", "-", "not"))
+            for operand in (value.items if isinstance(value, ir.Collection) else value.children())
+        )
+
+    def is_stored_as_given(self, write: Write) -> bool:
+        """A cache holds what the server worked out. This holds what a caller said."""
+        values = list(constants.definitions(self._solver, write.value, write.site)) if write.value else []
+        return any(
+            not isinstance(value, ir.Call | ir.Collection | ir.Op)
+            and self._influence.of(value, site) == Source.ARGUMENT
+            and not any(isinstance(node, ir.Call) for node in ir.nodes(value))
+            and self._comes_straight_from_caller(value, site)
+            for value, site in values
+        )
+
+    def _comes_straight_from_caller(self, value: ir.Expr, site: Site) -> bool:
+        while isinstance(value, ir.Member):
+            value = value.base
+        return all(
+            not isinstance(each.value, ir.Call) for each in constants.definitions(self._solver, value, site)
+        )
+
+    def is_undone(self, write: Write) -> bool:
+        """Book-keeping for work in flight: the function that makes the entry also takes it back."""
+        function = write.site.frame.function
+        for other in self._writes:
+            undoes = self.is_reset(other) or (other.effect == "count" and other.value is not write.value)
+            undoes = undoes or self._is_put_back(other)
+            if not undoes or other.site is write.site:
+                continue
+            where = other.site.frame.function
+            is_later = where is function and order.follows(other.site.step, write.site.step)
+            is_same_key = write.key is None or (other.key and ir.spell(other.key) == ir.spell(write.key))
+            if (is_later or where.parent is function) and is_same_key and not self._misses.guard(other.site):
+                return True
+        return False
+
+    def _is_put_back(self, write: Write) -> bool:
+        """`limit = usual`, where `usual` was taken from it earlier in the same function."""
+        variable = write.value.variable if isinstance(write.value, ir.Name) else None
+        stores = write.site.frame.cell(variable).stores if variable and write.effect == "set" else {}
+        return bool(stores) and all(self._cell in self._holders.named_by(*store) for store in stores)
