@@ -78,18 +78,18 @@ class Judge:
         kept = [write for write in self._changes if not (self._shapes.is_undone(write) or _is_renewal(write))]
         if kept and self._is_dropped_with(branches):
             return True
-        if any(
-            write.effect in ("set", "count") and write.site.frame in branches for write in kept
-        ) and self._dependents(
-            [read for read in self._reads_for_use if not _within_listeners(read.site.frame)]
-        ):
+        beside = [
+            write for write in kept if write.effect in ("set", "count") and write.site.frame in branches
+        ]
+        used = (read for read in self._reads_for_use if not _within_listeners(read.site.frame))
+        if beside and self._dependents(list(used)):
             return True
         return any(
-            write.site.step.guard in branches.get(write.site.frame, ())
+            write.site.step.guard in branches[write.site.frame]
             and isinstance(write.value, ir.Const)
             and not self._misses.lead_to(write.site)
             and any(read.site is not write.site for read in self.reads)
-            for write in kept
+            for write in beside
         )
 
     def _is_dropped_with(self, branches: dict[Frame, set[ir.Guard | None]]) -> bool:
