@@ -1,6 +1,6 @@
 """Newline framing, in bounded memory."""
 
-from adapters.messages import MAX_BYTES, BadMessage
+from adapters.messages import LF, MAX_BYTES, BadMessage
 
 
 class Lines:
@@ -14,7 +14,7 @@ class Lines:
 
     def feed(self, chunk: bytes) -> list[bytes | BadMessage]:
         # Most chunks of a long line have no end in them, and `in` sees that far sooner than `split`.
-        *ended, rest = chunk.split(b"\n") if b"\n" in chunk else (chunk,)
+        *ended, rest = chunk.split(b"\n") if LF in chunk else (chunk,)
         lines: list[bytes | BadMessage] = []
         for line in ended:
             if self._size or len(line) > self._limit:

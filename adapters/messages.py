@@ -14,6 +14,9 @@ MAX_BYTES = 64 * 1024 * 1024
 # The Python SDK's parser gives up at 200 levels, and then never answers.
 MAX_DEPTH = 128
 
+# As numbers, because `in` finds a number in bytes several times sooner than it finds bytes.
+LF, CR = b"\n\r"
+
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -112,8 +115,8 @@ class BadMessage(Exception):
 # Node sends half of a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
 # Such an escape crosses the process disguised as plain text, which `encode` turns back.
 # It starts with a byte that is rare in text, because one byte is much quicker to search for than many.
-_RARE = b"\x7f"
-_DISGUISE = _RARE + secrets.token_hex(12).encode()
+_RARE = 0x7F
+_DISGUISE = bytes([_RARE]) + secrets.token_hex(12).encode()
 # Only a surrogate comes back, so that a caller who learns the disguise can hide nothing else in it.
 _DISGUISED = re.compile(_DISGUISE + rb"(?=[dD][89a-fA-F][0-9a-fA-F]{2})")
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|u([dD][89a-fA-F][0-9a-fA-F]{2}))")
@@ -128,7 +131,7 @@ def encode(message: Message) -> bytes:
     data = _to_json(message)
     if _RARE in data:
         data = _DISGUISED.sub(rb"\\u", data)
-    return data.replace(b"\n", b" ").replace(b"\r", b" ")
+    return data.replace(b"\n", b" ").replace(b"\r", b" ") if LF in data or CR in data else data
 
 
 def _parse(data: bytes) -> Message:

@@ -25,7 +25,7 @@ class Gathering:
     """Writes of one loop iteration share a system call, which is the main cost of a small message."""
 
     # More would leave the reader idle while the rest are made.
-    MOST = 8
+    MOST = 16
 
     def __init__(self, transport: asyncio.WriteTransport) -> None:
         self._transport = transport

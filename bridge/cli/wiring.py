@@ -73,7 +73,8 @@ def endpoint(server: ServerSettings, environment: Environment, started: Child | 
 
 
 def _watchers(plan: Plan) -> Iterator[Watcher]:
-    yield RequestLog()
+    if plan.process.log_level in ("debug", "info"):
+        yield RequestLog()
     if plan.process.usage_log:
         from bridge.telemetry.usage import UsageLog
 

@@ -72,13 +72,12 @@ class Client(NamedTuple):
     log_level: int | None
 
 
-@dataclass(slots=True, repr=False)
-class Request:
+class Request(Struct, eq=False):
     id: Id
     method: str
     name: str | None  # of the tool, prompt, resource or task
     params: Fields  # without `_meta`, `inputResponses` and `requestState`
-    meta: Fields  # what is left of `_meta` for the server
+    meta: Fields  # what is left of `_meta` for the server; shared between requests, so never changed
     arguments: Raw | None  # as the caller sent them
     answers: dict[str, Fields] | None
     state: str | None
@@ -88,6 +87,8 @@ class Request:
     channel: Channel
     headers: Mapping[str, str] | None  # None on stdio
     message: Message
+
+    __repr__ = object.__repr__  # its fields hold secrets
 
     def hang_up(self) -> None:
         """Its call outlives it, and must not keep the connection's buffers and the caller's headers."""
@@ -129,8 +130,8 @@ _ANSWERS, _TREE = _decoder(dict[str, Fields] | None), _decoder(dict[str, Any])
 _INFO, _LEVEL, _MAYBE_TEXT = _decoder(_Info), _decoder(Level), _decoder(str | None)
 # The parameters that a server parses before any handler runs. Some servers die of a wrong one.
 _REQUIRED = {
-    "completion/complete": {"ref": _decoder(_Reference), "argument": _decoder(_Completed)},
-    "subscriptions/listen": {"notifications": _decoder(Filter)},
+    "completion/complete": (("ref", _decoder(_Reference)), ("argument", _decoder(_Completed))),
+    "subscriptions/listen": (("notifications", _decoder(Filter)),),
 }
 _OPTIONAL = {
     "tools/call": ("arguments", _decoder(Fields | None)),
@@ -160,8 +161,16 @@ def _client(
     )
 
 
-# A client repeats these fields byte for byte on every request.
-_known_client = lru_cache(maxsize=1024)(_client)
+def _envelope(text: bytes | None) -> tuple[Client, Raw | None, Fields]:
+    """The client, the progress token, and the rest of `_meta`."""
+    meta = _checked("_meta", text, _OBJECT)
+    describe = _known_client if len(text or b"") < _CACHED_META_BYTES else _client
+    client = describe(*[bytes(meta.pop(key)) if key in meta else None for key in _CLIENT_KEYS])
+    return client, meta.pop("progressToken", None), meta
+
+
+# A client repeats its own fields byte for byte on every request, and often the whole of `_meta`.
+_known_client, _known_envelope = lru_cache(maxsize=1024)(_client), lru_cache(maxsize=1024)(_envelope)
 _CLIENT_KEYS = (VERSION, CAPABILITIES, CLIENT_INFO, LOG_LEVEL)
 _CACHED_META_BYTES = 4096
 
@@ -186,10 +195,8 @@ def parse(message: Message, caller: Caller, channel: Channel, http: Mapping[str,
     if method is None or message.id is None:
         raise RpcError(INVALID_REQUEST, "Invalid request: a request needs a method and an id")
     params = dict(message.params or ())
-    given_meta = params.pop("_meta", None)
-    meta = _checked("_meta", given_meta, _OBJECT)
-    describe = _known_client if len(given_meta or b"") < _CACHED_META_BYTES else _client
-    client = describe(*[bytes(meta.pop(key)) if key in meta else None for key in _CLIENT_KEYS])
+    given = bytes(params.pop("_meta")) if "_meta" in params else None
+    client, token, meta = (_known_envelope if len(given or b"") < _CACHED_META_BYTES else _envelope)(given)
 
     if http is not None:
         headers.require(http, "MCP-Protocol-Version", client.version)
@@ -205,7 +212,7 @@ def parse(message: Message, caller: Caller, channel: Channel, http: Mapping[str,
         name = _checked(key, params.get(key), _TEXT)
         if http is not None:
             headers.require(http, "Mcp-Name", name)
-    for key, decoder in _REQUIRED.get(method, {}).items():
+    for key, decoder in _REQUIRED.get(method, ()):
         _checked(key, params.get(key), decoder)
     if (optional := _OPTIONAL.get(method)) and optional[0] in params:
         _checked(optional[0], params[optional[0]], optional[1])
@@ -215,7 +222,7 @@ def parse(message: Message, caller: Caller, channel: Channel, http: Mapping[str,
         answers = _checked("inputResponses", params.pop("inputResponses"), _ANSWERS)
     if "requestState" in params:
         state = _checked("requestState", params.pop("requestState"), _MAYBE_TEXT)
-    if token := meta.pop("progressToken", None):
+    if token:
         _checked("_meta[progressToken]", token, _TOKEN)
     params.pop("task", None)  # the legacy way to ask for a task, whose result no modern client can read
     arguments = params.get("arguments")

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from adapters.messages import Fields
 
 Ending = Literal["complete", "tool_error", "input_required", "task", "error", "cancelled"]
 
 
-class Served(NamedTuple):
+class Served(Struct, gc=False):
     """One request and how it ended. A call that asks is several requests: all but the first are retries."""
 
     server: str

@@ -4,7 +4,7 @@ import atexit
 import logging
 import sys
 import time
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -32,13 +32,12 @@ class Sink:
 
 
 @lru_cache(maxsize=1)
-def _second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+def _written(milliseconds: int) -> str:
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds % 1000:03}Z", time.gmtime(milliseconds // 1000))
 
 
 def timestamp() -> str:
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{_second(seconds)}.{milliseconds:03}Z"
+    return _written(time.time_ns() // 1_000_000)
 
 
 def _date(sink: Any, level: str, event: EventDict) -> EventDict:
@@ -54,10 +53,10 @@ def _json(sink: Any, level: str, event: EventDict) -> bytes:
     return _to_json(event)
 
 
-def _escape(sink: Any, level: str, event: EventDict) -> EventDict:
+def _readable(console: Processor, sink: Any, level: str, event: EventDict) -> Any:
     """Text from callers and servers must not steer the terminal."""
     unsafe = [k for k, v in event.items() if isinstance(v, str) and not v.isprintable() and k != "exception"]
-    return {**event, **{key: repr(event[key])[1:-1] for key in unsafe}}
+    return console(sink, level, {**event, **{key: repr(event[key])[1:-1] for key in unsafe}})
 
 
 class _FromLibraries(logging.Handler):
@@ -75,15 +74,14 @@ class _FromLibraries(logging.Handler):
 
 
 def configure(level: str) -> None:
-    rendering: list[Processor] = [_json]
+    render: Processor = _json
     if sys.stderr.isatty():
-        rendering = [
-            _escape,
-            structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback),
-        ]
+        render = partial(
+            _readable, structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+        )
     sink = Sink()
     structlog.configure(
-        processors=[_date, *rendering],
+        processors=[_date, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda: sink,
         cache_logger_on_first_use=True,
@@ -93,16 +91,22 @@ def configure(level: str) -> None:
 
 
 class RequestLog(Watcher):
+    """It goes straight to structlog's renderer: the way through a logger is a tenth of a call's cost."""
+
     def __init__(self) -> None:
-        self._log = structlog.get_logger().bind()
+        config = structlog.get_config()
+        self._render, self._write = config["processors"][-1], config["logger_factory"]().info
 
     def served(self, event: Served) -> None:
-        self._log.info(
-            "request",
-            server=event.server,
-            identity=event.identity,
-            method=event.method,
-            name=event.name,
-            outcome=event.ending,
-            ms=round(event.seconds * 1000, 1),
-        )
+        line = {
+            "server": event.server,
+            "identity": event.identity,
+            "method": event.method,
+            "name": event.name,
+            "outcome": event.ending,
+            "ms": round(event.seconds * 10_000) / 10,
+            "event": "request",
+            "level": "info",
+            "timestamp": timestamp(),
+        }
+        self._write(self._render(None, "info", line))

@@ -37,7 +37,7 @@ class Gate:
     ) -> None:
         """A token for the endpoint under any of `prefixes` will do."""
         self._tokens, issuer, self._pepper = verifiers
-        self.resource = issuer and ProtectedResource(settings, issuer, server, prefixes)
+        self.resource = ProtectedResource(settings, issuer, server, prefixes) if issuer else None
         self._identity_header = (settings.identity_header or "").lower()
         self._admits_strangers = settings.allow_anonymous or server.forward_auth
         self._local = is_loopback(settings.host)

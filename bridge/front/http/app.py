@@ -12,7 +12,7 @@ from adapters.messages import INVALID_REQUEST
 from bridge.front.auth import Gate, Verifiers
 from bridge.front.auth.resource import METADATA, public_base
 from bridge.front.handler import Handler
-from bridge.front.http.exchange import JSON, Event, Exchange, Gone, Receive, Send
+from bridge.front.http.exchange import JSON, Event, Exchange, Gone, Receive, Send, Vigil
 from bridge.front.http.guard import Guard
 from bridge.front.http.site import Site
 from bridge.protocol.errors import RpcError
@@ -38,6 +38,7 @@ class App:
     ) -> None:
         """`handlers` are by path prefix, such as `/files`, or the empty one."""
         self._settings, self._metrics, self._guard = settings, metrics, Guard(settings)
+        self._vigil = Vigil(settings.keep_alive)
         # Probes come with a pod's address or a service's name, and tell a stranger nothing.
         self._probes: dict[str, Route] = {
             **{f"{prefix}/readyz": partial(_readiness, [handler]) for prefix, handler in handlers.items()},
@@ -58,7 +59,7 @@ class App:
             self._routes["/metrics"] = partial(self._show_metrics, gate=operators)
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send, self._settings.keep_alive)
+        exchange = Exchange(scope, receive, send, self._vigil)
         path = scope["path"].removesuffix("/")
         try:
             if path in self._probes:

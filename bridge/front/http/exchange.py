@@ -34,17 +34,40 @@ def encoded(headers: Mapping[str, str]) -> list[Header]:
     return [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()]
 
 
+Waiting = dict["Exchange", tuple[asyncio.Task[Any], bool]]
+
+
+class Vigil:
+    """Has the connections of slow calls watched. Calls that begin close together share one timer."""
+
+    def __init__(self, keep_alive: float) -> None:
+        self.keep_alive = keep_alive
+        self._newest: Waiting | None = None
+
+    def join(self) -> Waiting:
+        if self._newest is None:
+            self._newest, loop = {}, asyncio.get_running_loop()
+            loop.call_later(WATCH_AFTER / 2, setattr, self, "_newest", None)
+            loop.call_later(WATCH_AFTER, self._watch, self._newest)
+        return self._newest
+
+    @staticmethod
+    def _watch(waiting: Waiting) -> None:
+        for exchange, how in waiting.items():
+            exchange.start_watching(*how)
+
+
 class Exchange:
     """It is also the caller's channel: the first message that is sent makes the response a stream."""
 
-    def __init__(self, scope: Event, receive: Receive, send: Send, keep_alive: float) -> None:
+    def __init__(self, scope: Event, receive: Receive, send: Send, vigil: Vigil) -> None:
         self.scope = scope
         self.method: str = scope["method"]
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         if len(self.headers) != len(scope["headers"]):
             self._join_repeated_headers()
         self.extra_headers: list[Header] = []
-        self._receive, self._send, self._keep_alive = receive, send, keep_alive
+        self._receive, self._send, self._vigil = receive, send, vigil
         self._watcher: asyncio.Task[None] | None = None
         self._writer: asyncio.Task[None] | None = None
         self._frames: deque[bytes] | None = None
@@ -75,7 +98,8 @@ class Exchange:
         """Await the work for as long as the caller stays. If it leaves, cancel the work and raise Gone."""
         task = asyncio.current_task()
         assert task
-        timer = task.get_loop().call_later(WATCH_AFTER, self._start_watching, task, keep_alive)
+        waiting = self._vigil.join()
+        waiting[self] = task, keep_alive
         try:
             return await work
         except asyncio.CancelledError:
@@ -83,17 +107,17 @@ class Exchange:
                 raise Gone from None
             raise
         finally:
-            timer.cancel()
+            del waiting[self]
             if self._watcher:
                 self._watcher.cancel()
 
-    def _start_watching(self, task: asyncio.Task[Any], keep_alive: bool) -> None:
+    def start_watching(self, task: asyncio.Task[Any], keep_alive: bool) -> None:
         self._watcher = asyncio.create_task(self._watch(task, keep_alive))
 
     async def _watch(self, task: asyncio.Task[Any], keep_alive: bool) -> None:
         while not self._gone:
             try:
-                async with asyncio.timeout(self._keep_alive if keep_alive else None):
+                async with asyncio.timeout(self._vigil.keep_alive if keep_alive else None):
                     self._gone = (await self._receive())["type"] == "http.disconnect"
             except TimeoutError:
                 if not self._queued:
