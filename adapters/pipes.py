@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
 CHUNK = 65536
 
@@ -31,11 +31,8 @@ class Gathering:
         self._transport = transport
         self._soon = asyncio.get_running_loop().call_soon
         self._parts: list[bytes] = []
-        self.is_closing = transport.is_closing
+        self.is_closing, self.abort = transport.is_closing, transport.abort
         self.get_write_buffer_size = transport.get_write_buffer_size
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
 
     def write(self, data: bytes, /) -> None:
         self._parts.append(data)

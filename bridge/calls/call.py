@@ -51,20 +51,19 @@ def subject_of(request: Request) -> str:
 class Call(Flight):
     """`start` it, then `wait` until it has an outcome or questions. `resume` brings the answers."""
 
-    outcome: Outcome | None = None
-    parked = abandoned = ended = has_roots = False
-    errand: asyncio.Task[None] | None = None
-    _id: int | None = None  # of the request that the server is working on
-    _token: int | None = None
-    _timer: asyncio.TimerHandle | None = None
-    _touched = 0.0  # when the server was last given something that may end the call
-    _questioned = _cancel_sent = False
-
     def __init__(self, session: "Session", request: Request) -> None:
         super().__init__(subject_of(request), request.client.capabilities.answerable)
         self.session = session
         self.request = request  # the latest round's
         self.may_ask = request.method in ASKING
+        self.outcome: Outcome | None = None
+        self.parked = self.abandoned = self.ended = self.has_roots = False
+        self.errand: asyncio.Task[None] | None = None
+        self._id: int | None = None  # of the request that the server is working on
+        self._token: int | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._touched = 0.0  # when the server was last given something that may end the call
+        self._questioned = self._cancel_sent = False
         self._waiters: list[asyncio.Future[None]] = []
         settings = session.server.settings
         self._limits = (

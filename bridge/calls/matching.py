@@ -132,7 +132,8 @@ class Matcher(Generic[F, Q]):
     def leave(self, call: F, now: float) -> None:
         self._end_turn(call, now)
         for group in (self._running, self._parked, self._bystanders, self._waiting):
-            group.pop(call, None)
+            if group:
+                group.pop(call, None)
         self._cancelled.discard(call)
         for held in self._held.values():
             held.candidates.pop(call, None)

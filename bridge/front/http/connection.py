@@ -17,7 +17,8 @@ class HttpConnection(HttpToolsProtocol):
     _head_of: object = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, Gathering(transport)))
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, Gathering(transport))
 
     def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
