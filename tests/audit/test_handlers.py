@@ -103,6 +103,17 @@ SERVERS = {
         for name, method in inspect.getmembers(Tools()):
             app.add_tool(method)
     """,
+    "the routes of a FastAPI application": """
+        from fastapi import FastAPI
+        from fastapi_mcp import FastApiMCP
+        app = FastAPI()
+        notes = []  # <- implicit-state
+        @app.post("/notes", operation_id="save")
+        def create(text): notes.append(text)
+        @app.get("/notes")
+        def load(): return notes
+        FastApiMCP(app).mount_http()
+    """,
     "every subclass": """
         from mcp.server.fastmcp import FastMCP
         notes = []  # <- implicit-state

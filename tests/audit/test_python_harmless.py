@@ -232,6 +232,33 @@ HARMLESS = {
         @mcp.tool()
         def ready(): return ask("") is not TIMED_OUT
     """,
+    "a library's variable that is put back": """
+        import sys
+        @mcp.tool()
+        def run(words):
+            before = sys.argv[:]
+            sys.argv = words
+            try:
+                return main()
+            finally:
+                sys.argv = before
+        @mcp.tool()
+        def version(): return sys.version
+    """,
+    "set afresh by every call": """
+        board = {}
+        @mcp.tool()
+        def start(side):
+            global board
+            board = dict(empty())
+            board["side"] = side
+            return save(board)
+        @mcp.tool()
+        def show():
+            global board
+            board = saved()
+            return board
+    """,
 }
 
 

@@ -444,6 +444,21 @@ STATE = {
         @mcp.tool()
         def step(): return target.step_over()
     """,
+    "results that are kept beside state": """
+        class Puzzle:
+            def __init__(self):
+                self.clues = []  # <- implicit-state
+                self.answer = None  # <- implicit-state
+        puzzle = Puzzle()
+        @mcp.tool()
+        def clue(text): puzzle.clues.append(text)
+        @mcp.tool()
+        def guess(): puzzle.answer = quickly(puzzle.clues)
+        @mcp.tool()
+        def solve(): puzzle.answer = surely(puzzle.clues)
+        @mcp.tool()
+        def reveal(): return puzzle.answer
+    """,
 }
 
 

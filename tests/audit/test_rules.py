@@ -64,6 +64,18 @@ def test_a_script_that_relays_stdio_does_not_make_http_optional(check):
     assert check(EXPRESS + relay, "server.mjs").verdict == "needs-session"
 
 
+def test_both_routes_of_the_old_transport_are_found(check):
+    source = """
+        import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
+        import { SSEServerTransport } from "@modelcontextprotocol/sdk/server/sse.js";
+        new McpServer({}).tool("echo", {}, (args) => args);
+        let only;
+        app.get("/sse", (req, res) => { only = new SSEServerTransport("/in", res); }); // <- sse-transport
+        app.post("/in", (req, res) => only.handlePostMessage(req, res)); // <- sse-transport
+    """
+    assert check(source, "server.ts").verdict == "needs-session"
+
+
 def test_an_endpoint_event_is_the_old_transport(check):
     check("""
         @app.post("/messages")

@@ -121,7 +121,7 @@ def _sse(server: Server) -> Iterator[Finding]:
         for use in server.sdk_calls(*_SSE)
         if not all(path.endswith("()") for path in use.site.invocation(use.call).foreign)
     ]
-    for use in (*made, *runs):
+    for use in (*made, *runs, *server.calls("handlePostMessage")):
         yield use.finding("sse-transport", message)
     for text, uses in server.literals.items() if server.by_hand else ():
         if isinstance(text, str) and text.startswith("event: endpoint"):

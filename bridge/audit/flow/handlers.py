@@ -60,6 +60,15 @@ class HandlerSearch:
         return handlers + [handler for handler in by_hand if handlers and handler.method == "initialize"]
 
     def _registered(self, call: ir.Call, invocation: Invocation, site: Site) -> Iterator[Handler]:
+        if invocation.callbacks and self._serves_routes and _is_route(call):
+            for frame, closure in invocation.callbacks.items():
+                name = (
+                    ir.string(call.callee.option("operation_id"))
+                    if isinstance(call.callee, ir.Call)
+                    else None
+                )
+                yield Handler("tools/call", name or closure.function.name, site, call.line, [frame])
+            return
         if (invocation.targets and not invocation.foreign) or not all(map(sdk.is_sdk, invocation.foreign)):
             return
         if invocation.foreign and all(map(sdk.is_client, invocation.foreign)):
@@ -84,6 +93,12 @@ class HandlerSearch:
                 elif keyword == "tools":
                     for frame, closure in invocation.callbacks.items():
                         yield Handler("tools/call", self.name_of(closure), site, value.line, [frame])
+
+    @cached_property
+    def _serves_routes(self) -> bool:
+        """Whether a library makes a tool of each route of a FastAPI application."""
+        calls = (call for site in self._solver.sites for call in site.invocations)
+        return any(ir.last_name(call) in ("FastApiMCP", "from_fastapi") for call in calls)
 
     def _is_on_another_library(self, call: ir.Call, site: Site) -> bool:
         """A registrar's name is trusted on a receiver that was lost track of, but not on a known stranger."""
@@ -233,6 +248,16 @@ class HandlerSearch:
                     if name := (self._declared_name(obj) or keys.get(obj)) if generic else key:
                         names.setdefault(closure[:2], name)
         return names
+
+
+def _is_route(call: ir.Call) -> bool:
+    return isinstance(call.callee, ir.Call) and ir.last_name(call) in (
+        "get",
+        "post",
+        "put",
+        "patch",
+        "delete",
+    )
 
 
 def equalities(guard: ir.Guard) -> Iterator[tuple[ir.Expr, ir.Expr]]:

@@ -37,6 +37,7 @@ _CHANGES_FIRST_ARGUMENT = {"assign", "setattr", "heappush", "insort"}
 _RUNS_CODE_IN_SECOND_ARGUMENT = {"exec", "vm.runInContext"}
 _RUNS_SQL = {"execute", "executemany", "executescript", "cursor", "exec", "prepare", "sql"}
 _CLIENT = re.compile("client|session|redis|api|pool|conn|logger|db$", re.I)
+_EMPTY = {"dict", "list", "set", "Map", "Set", "Future", "create_future", "Lock", "Event", "new_event_loop"}
 _TESTS = {"not", "==", "!=", "in", "not in", "<", ">", "<=", ">=", "instanceof", "typeof"}
 
 
@@ -56,7 +57,7 @@ class Write:
         if self.effect != "set":
             return self.effect == "remove"
         if isinstance(value, ir.Call):
-            return not value.arguments and ir.last_name(value) in ("dict", "list", "set", "Map", "Set")
+            return not value.arguments and ir.last_name(value) in _EMPTY
         if isinstance(value, ir.Collection):
             return not value.children()
         return isinstance(value, ir.Const) and not value.value

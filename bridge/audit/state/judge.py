@@ -26,6 +26,16 @@ _METRIC = re.compile(
 _SERIAL_NUMBER = re.compile(r"((\b|_)(id|ID|seq|nonce)|[a-z](Id|ID|Seq))(_?[cC]ounter)?(?= |$)")
 
 
+class Company:
+    """Where the state that has been found so far lives, and the branches that write it."""
+
+    def __init__(self, state: dict[Cell, "Judge"]) -> None:
+        self.owners = {cell.owner for cell in state}
+        self.branches: dict[Frame, set[ir.Guard | None]] = {}
+        for write in (write for judge in state.values() for write in judge.writes):
+            self.branches.setdefault(write.site.frame, set()).add(write.site.step.guard)
+
+
 class Judge:
     """The case of one variable."""
 
@@ -39,7 +49,11 @@ class Judge:
         self.reads = [read for read in accesses.reads if read.site.reach & self._tools]
         self._misses = Misses(cell, self.reads, evidence.holders)
         self._shapes = Shapes(cell, self.writes, self._misses, evidence)
-        self._changes = [write for write in self.writes if not self._shapes.is_reset(write)]
+        self._changes = [
+            write
+            for write in self.writes
+            if not (self._shapes.is_reset(write) or self._shapes.is_lent(write))
+        ]
         self._writers = reach_of(self._changes) & self._tools
 
     def is_state(self) -> bool:
@@ -55,7 +69,7 @@ class Judge:
             return not self._is_navigated_afresh()
         if not self._changes:
             return any(self._removes_on_request(write) for write in self.writes)
-        if self._is_scratch([each for each in self.writes if each.is_reset and not each.key], self.reads):
+        if self._is_set_afresh:
             return False
         return any(self._is_handed_on(write) or self._matters(write) for write in self._changes)
 
@@ -71,33 +85,35 @@ class Judge:
         ]
         return bool(loads) and not reach_of(self.reads) & self._tools & ~reach_of(loads)
 
-    def moves_with(self, branches: dict[Frame, set[ir.Guard | None]]) -> bool:
-        """Whether it is a flag or position that changes in step with state, and is used elsewhere."""
-        if self._is_metric or self._is_cache or self._is_serial_number:
+    def moves_with(self, state: Company) -> bool:
+        """Whether it is a flag or position that goes with other state. The verdict does not hang on this."""
+        if self._is_metric or self._is_cache or self._is_serial_number or self._is_set_afresh:
             return False
-        kept = [write for write in self._changes if not (self._shapes.is_undone(write) or _is_renewal(write))]
-        if kept and self._is_dropped_with(branches):
-            return True
+        kept = [write for write in self._changes if not self._shapes.is_undone(write)]
         beside = [
-            write for write in kept if write.effect in ("set", "count") and write.site.frame in branches
+            each for each in kept if each.effect in ("set", "count") and each.site.frame in state.branches
         ]
-        used = (read for read in self._reads_for_use if not _within_listeners(read.site.frame))
-        if beside and self._dependents(list(used)):
+        if kept and self._is_dropped_with(state):
             return True
+        if beside or (kept and self._cell.owner in state.owners):
+            phases = {write.value.value for write in kept if isinstance(write.value, ir.Const)}
+            used = [read for read in self._reads_for_use if not _within_listeners(read.site.frame)]
+            if len(phases) > 2 or self._dependents([read for read in used if read.use != "size"]):
+                return True
         return any(
-            write.site.step.guard in branches[write.site.frame]
+            write.site.step.guard in state.branches[write.site.frame]
             and isinstance(write.value, ir.Const)
             and not self._misses.lead_to(write.site)
             and any(read.site is not write.site for read in self.reads)
             for write in beside
         )
 
-    def _is_dropped_with(self, branches: dict[Frame, set[ir.Guard | None]]) -> bool:
+    def _is_dropped_with(self, state: Company) -> bool:
         """A connection or process that a tool ends when it changes state, while others still use it."""
         dropping = reach_of(
             write
             for write in self.writes
-            if write.effect == "set" and write.is_reset and write.site.frame in branches
+            if write.effect == "set" and write.is_reset and write.site.frame in state.branches
         )
         used = [read for read in self._reads_for_use if read.use == "value"]
         return bool(dropping and reach_of(used) & self._tools & ~dropping)
@@ -155,9 +171,7 @@ class Judge:
         used = [read for read in self._reads_by_calls if read.use != "test"]
         if source & Source.EVENT:
             return bool(self._writers & ~reach_of(used)) and bool(used)
-        if self._shapes.is_undone(write) or not (used or self._shapes.is_stored_as_given(write)):
-            return False
-        return not self._is_scratch(self._overwrites, self.reads)
+        return not self._shapes.is_undone(write) and bool(used or self._shapes.is_stored_as_given(write))
 
     def _accumulation_matters(self, write: Write, source: int) -> bool:
         """A running total matters once it is shown to a caller; one that only paces the server does not."""
@@ -283,6 +297,11 @@ class Judge:
         )
 
     @cached_property
+    def _is_set_afresh(self) -> bool:
+        emptied = [each for each in self.writes if each.is_reset and not each.key]
+        return self._is_scratch(emptied + self._overwrites, self.reads)
+
+    @cached_property
     def _overwrites(self) -> list[Write]:
         return [each for each in self.writes if each.effect == "set" and not each.if_missing]
 
@@ -301,11 +320,6 @@ def reach_of(accesses: Iterable[Read | Write]) -> int:
     for access in accesses:
         reach |= access.site.reach
     return reach
-
-
-def _is_renewal(write: Write) -> bool:
-    """`self.lock = Lock()`: nothing of this call goes into it."""
-    return isinstance(write.value, ir.Call) and not write.value.arguments
 
 
 def _within_listeners(frame: Frame, levels: int = CALLERS_SEARCHED) -> bool:

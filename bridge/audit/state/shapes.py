@@ -83,7 +83,6 @@ class Shapes:
         function = write.site.frame.function
         for other in self._writes:
             undoes = self.is_reset(other) or (other.effect == "count" and other.value is not write.value)
-            undoes = undoes or self._is_put_back(other)
             if not undoes or other.site is write.site:
                 continue
             where = other.site.frame.function
@@ -93,8 +92,17 @@ class Shapes:
                 return True
         return False
 
+    def is_lent(self, write: Write) -> bool:
+        """A change for the length of one function, or the step that puts the old value back."""
+        here = [each for each in self._writes if each.site.frame is write.site.frame]
+        return len(here) > 1 and any(
+            each.site.step.index >= write.site.step.index and self._is_put_back(each) for each in here
+        )
+
     def _is_put_back(self, write: Write) -> bool:
         """`limit = usual`, where `usual` was taken from it earlier in the same function."""
         variable = write.value.variable if isinstance(write.value, ir.Name) else None
-        stores = write.site.frame.cell(variable).stores if variable and write.effect == "set" else {}
-        return bool(stores) and all(self._cell in self._holders.named_by(*store) for store in stores)
+        if not variable or write.key or write.effect not in ("set", "put"):
+            return False
+        stores = write.site.frame.cell(variable).stores
+        return bool(stores) and all(self._cell in self._holders.of(*store, inside=True) for store in stores)

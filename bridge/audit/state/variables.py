@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from bridge.audit.flow.model import Cell, Frame, Obj, Site, Store
+from bridge.audit.flow.model import Cell, Obj, Site, Store
 from bridge.audit.flow.reach import Reach
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
 from bridge.audit.state.accesses import Accesses, AccessSearch, Read, Write
 from bridge.audit.state.holders import Holders, is_parameter, is_set_up
 from bridge.audit.state.influence import Influence, Source
-from bridge.audit.state.judge import Judge
+from bridge.audit.state.judge import Company, Judge
 from bridge.audit.state.shapes import Evidence
 
 Key = Literal["none", "session", "argument", "user"]
@@ -47,10 +47,8 @@ class StateSearch:
             for cell, judge in judges.items()
             if judge.is_state() and copies.isdisjoint(self._enclosing(cell))
         }
-        branches: dict[Frame, set[ir.Guard | None]] = {}
-        for write in (write for judge in state.values() for write in judge.writes):
-            branches.setdefault(write.site.frame, set()).add(write.site.step.guard)
-        state |= {cell: judge for cell, judge in judges.items() if judge.moves_with(branches)}
+        company = Company(state)
+        state |= {cell: judge for cell, judge in judges.items() if judge.moves_with(company)}
 
         variables: dict[tuple[Path, int, str], Variable] = {}
         outermost = {cell: self._outermost(cell, state) for cell in state}
