@@ -30,6 +30,8 @@ class Obj:
     carries_code: bool = False
     """A module or class, a class's first instance, or something made with a function in it."""
 
+    settled_lineage: list[Obj] | None = None
+
     @property
     def is_container(self) -> bool:
         return self.kind in ("record", "list")
@@ -41,6 +43,8 @@ class Obj:
 
     def lineage(self) -> list[Obj]:
         """This object, then its class and that class's bases."""
+        if self.settled_lineage:
+            return self.settled_lineage
         line = [self]
         for obj in line:
             if parents := obj.cells.get(ir.PARENT):

@@ -69,21 +69,25 @@ class Solver(Heap):
     def settle(self) -> None:
         """From here on, `values` only answers."""
         self._settled = True
+        for obj in self.objects.values():
+            if ir.PARENT in obj.cells:
+                obj.settled_lineage = obj.lineage()
         self.sites = [site for frames in self.frames.values() for frame in frames for site in frame.sites]
 
     # Expressions
 
     def values(self, expr: ir.Expr, site: Site) -> Values:
         """What `expr` can stand for. Until the analysis has settled, this also applies its effects."""
-        if type(expr) is ir.Name and expr.variable:  # The commonest case, ahead of the slower `match`.
+        # The commonest cases, ahead of the slower `match`.
+        if type(expr) is ir.Name and expr.variable:
             return self.read(site.frame.cell(expr.variable), site)
+        if type(expr) is ir.Member:
+            return self._member(expr, site)
+        if type(expr) is ir.Const:
+            return ()
+        if type(expr) is ir.Call:
+            return site.invocation(expr).result if self._settled else self._call(expr, site)
         match expr:
-            case ir.Member():
-                return self._member(expr, site)
-            case ir.Const():
-                return ()
-            case ir.Call():
-                return site.invocation(expr).result if self._settled else self._call(expr, site)
             case ir.Assign():
                 self._assign(expr.target, self.values(expr.value, site), expr.value, site)
             case ir.Op():
@@ -181,7 +185,10 @@ class Solver(Heap):
                 continue
             cell = owner.cell(name)
             for value in self.read(cell, site):
-                found += self._bind(value, owner, receiver or obj, expr, site)
+                if type(value) is Closure:
+                    found += self._bind(value, owner, receiver or obj, expr, site)
+                else:
+                    found.append(value)
             if owner.is_container and isinstance(expr, ir.Member) and expr.key:
                 found += self.read(owner.cell(ELEMENT), site)
             if owner.kind == "class" and cell.stores:
@@ -196,16 +203,16 @@ class Solver(Heap):
                 owners += [each for each in parents if not isinstance(each, Closure) and each not in owners]
         return owners
 
-    def _bind(self, value: Value, owner: Obj, receiver: Obj, expr: ir.Expr, site: Site) -> Values:
+    def _bind(self, value: Closure, owner: Obj, receiver: Obj, expr: ir.Expr, site: Site) -> Values:
         """A method as `receiver` has it: bound, or for a property, its result."""
-        if not isinstance(value, Closure) or value.receiver or not value.function.receiver:
+        if value.receiver or not value.function.receiver:
             return (value,)
         function = value.function
         if function.role == "classmethod":
             receiver = next((each for each in receiver.lineage() if each.kind == "class"), receiver)
         elif owner.kind == "module" or (function.module.is_python and receiver.kind != "instance"):
             return (value,)
-        bound = value._replace(receiver=receiver)
+        bound = Closure(function, value.env, receiver)
         return self.invoke(bound, [], expr, site) if function.role == "getter" else (bound,)
 
     def _inherited(self, parents: Values, member: ir.Member, site: Site) -> Values:

@@ -56,6 +56,7 @@ class Resolver:
         self._root = root
         self._exists = exists
         self._packages = packages
+        self._known_bases: dict[tuple[Path, bool], list[Path]] = {}
         self._known: dict[tuple[Path, str, bool], Path | None] = {}
 
     def resolve(self, importer: Path, specifier: str) -> Path | None:
@@ -65,6 +66,14 @@ class Resolver:
             search = self._python_files if is_python else self._script_files
             self._known[key] = next(filter(self._exists, search(importer.parent, specifier)), None)
         return self._known[key]
+
+    def _bases(self, folder: Path, outside_packages: bool) -> list[Path]:
+        if (key := (folder, outside_packages)) not in self._known_bases:
+            bases = (base for base in self._search_path(folder) if base.is_dir())
+            self._known_bases[key] = [
+                base for base in bases if not (outside_packages and (base / "__init__.py").exists())
+            ]
+        return self._known_bases[key]
 
     def _search_path(self, folder: Path) -> Iterator[Path]:
         for base in (folder, *folder.parents):
@@ -78,9 +87,7 @@ class Resolver:
         if dots := len(specifier) - len(name):
             bases = [Path(normpath(folder.joinpath(*[".."] * (dots - 1))))]
         else:
-            bases = list(self._search_path(folder))
-            if name.partition(".")[0] in _NEVER_SIBLINGS:
-                bases = [base for base in bases if not (base / "__init__.py").exists()]
+            bases = self._bases(folder, name.partition(".")[0] in _NEVER_SIBLINGS)
         for base in bases:
             stem = base.joinpath(*name.split("."))
             yield stem / "__init__.py"
@@ -93,7 +100,7 @@ class Resolver:
         elif package := self._packages.get(specifier):
             stems = [package / "src", package, package / "dist"]
         elif alias := next((alias for alias in _PATH_ALIASES if specifier.startswith(alias)), None):
-            stems = [base / specifier.removeprefix(alias) for base in self._search_path(folder)]
+            stems = [base / specifier.removeprefix(alias) for base in self._bases(folder, False)]
         else:
             stems = []
         for stem in stems:

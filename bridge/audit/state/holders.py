@@ -43,6 +43,11 @@ class Holders:
             return {cell: None} if self._variable_lasts(cell, site) else {}
         if not isinstance(expr, ir.Member) or expr.name is None or expr in site.invocations:
             return {}
+        if (key := (expr, site)) not in self._traced:
+            self._traced[key] = self._lasting_fields(expr, site)
+        return self._traced[key]
+
+    def _lasting_fields(self, expr: ir.Member, site: Site) -> Cells:
         found: Cells = {}
         fields = self._fields(expr, site)
         is_certain = bool(fields) and all(map(self.outlives_calls, self._objects(expr.base, site)))
