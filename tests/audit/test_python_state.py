@@ -459,6 +459,56 @@ STATE = {
         @mcp.tool()
         def reveal(): return puzzle.answer
     """,
+    "through a star import": """
+        from store import *
+        @mcp.tool()
+        def add(item): items.append(item)
+        @mcp.tool()
+        def show(): return items
+        --- store.py
+        items = []  # <- implicit-state
+    """,
+    "a process that either of two tools starts": """
+        child = None  # <- implicit-state
+        def spawn():
+            global child
+            child = subprocess.Popen(["worker"])
+        @mcp.tool()
+        def start(): spawn()
+        @mcp.tool()
+        def restart(): spawn()
+        @mcp.tool()
+        def stop(): child.terminate()
+    """,
+    "a model that is read whole": """
+        @dataclass
+        class Dial:
+            level: int = 0  # <- implicit-state
+        dial = Dial()
+        @mcp.tool()
+        def turn(to): dial.level = to
+        @mcp.tool()
+        def show(): return asdict(dial)
+    """,
+    "a choice that is rolled back on failure": """
+        host = "primary"  # <- implicit-state
+        @mcp.tool()
+        def switch(to):
+            global host
+            before = host
+            host = to
+            try:
+                check(host)
+            except OSError:
+                host = before
+        @mcp.tool()
+        def query(): return host
+    """,
+    "a database that is in memory by default": """
+        db = duckdb.connect()  # <- implicit-state
+        @mcp.tool()
+        def query(sql): return db.execute(sql).fetchall()
+    """,
 }
 
 

@@ -223,6 +223,23 @@ def test_a_hand_written_server(check):
     assert report.verdict == "stateless"
 
 
+def test_what_a_hand_written_server_keeps_from_the_handshake(check):
+    check("""
+        import sys
+        ready = False
+        def answer(method, params):
+            global ready
+            if method == "initialize":  # <- initialize-handler
+                log(params["clientInfo"])  # <- client-identity
+                ready = True
+            elif method == "tools/call":  # <- missing-field
+                if not ready:  # <- initialize-handler
+                    return {"error": {}}
+        for line in sys.stdin:
+            answer(*parse(line))
+    """)
+
+
 def test_python_sdk_1x(check):
     source = """
         from mcp import McpError  # <- sdk-v1

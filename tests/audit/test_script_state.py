@@ -151,6 +151,31 @@ STATE = {
           process.env.PROXY_USER = user; // <- implicit-state
         });
     """,
+    "filled by a listener that a constructor adds": """
+        class Tab {
+          errors = []; // <- implicit-state
+          constructor() { open().on("error", (error) => this.errors.push(error)); }
+        }
+        let only;
+        const tab = () => (only ??= new Tab());
+        server.tool("errors", () => tab().errors);
+    """,
+    "filled by a listener that is assigned": """
+        const inbox = []; // <- implicit-state
+        server.tool("open", {}, ({ url }) => { new WebSocket(url).onmessage = (each) => inbox.push(each); });
+        server.tool("read", () => inbox.splice(0));
+    """,
+    "filled by a listener from start-up": """
+        let lines = []; // <- implicit-state
+        child.on("line", (line) => lines.push(line));
+        server.tool("tail", () => lines.slice(-9));
+        server.tool("clear", () => { lines = []; });
+    """,
+    "credentials deep in a client": """
+        const api = axios.create({}); // <- implicit-state
+        server.tool("login", {}, ({ token }) => { api.defaults.headers.Authorization = token; });
+        server.tool("get", {}, ({ path }) => api.get(path));
+    """,
 }
 
 HARMLESS = {

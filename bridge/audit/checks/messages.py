@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from bridge.audit.checks.server import CURRENT_VERSION, Server, Use
 from bridge.audit.flow.model import Site
+from bridge.audit.flow.reach import ANY_REQUEST
 from bridge.audit.report import Finding, Place
 from bridge.audit.source import ir
 
@@ -98,12 +99,33 @@ def _handshake(server: Server) -> Iterator[Finding]:
     for use in server.members("client_params"):
         if server.sdk_paths(use.expr, use.site):
             yield use.finding("client-identity", "client_params", "`client_params` comes from the handshake")
+    if server.by_hand:
+        yield from _kept_from_handshake(server)
     if server.by_hand and CURRENT_VERSION not in server.literals:
         for version in _OLD_VERSIONS:
             for use in server.literals.get(version, ()):
                 yield use.finding(
                     "old-version", "protocolVersion", f"version {version} is offered, and 2026-07-28 is not"
                 )
+
+
+def _kept_from_handshake(server: Server) -> Iterator[Finding]:
+    handshake = server.reach.of(*_HANDSHAKE)
+    for use in (*server.members("clientInfo"), *server.literals.get("clientInfo", ())):
+        if use.site.reach & handshake and not any(isinstance(each, ir.Collection) for each in use.around[:1]):
+            yield use.finding("client-identity", "clientInfo", "`clientInfo` comes from the handshake")
+    for cell, accesses in server.state.accesses.items():
+        flags = [
+            write for write in accesses.writes if isinstance(write.value, ir.Const) and not write.is_reset
+        ]
+        if flags and all(
+            write.site.reach & ~ANY_REQUEST and not write.site.reach & ~(handshake | ANY_REQUEST)
+            for write in flags
+        ):
+            for read in accesses.reads:
+                if read.use == "test" and not read.site.reach & handshake:
+                    message = f"requests are let in only once the handshake has set `{cell.name}`"
+                    yield Finding.of("initialize-handler", read.site.path, read.expr.line, cell.name, message)
 
 
 def _sends(server: Server, method: str, senders: list[str]) -> Iterator[tuple[Site, int]]:

@@ -17,6 +17,7 @@ _STREAMABLE = (
     "NodeStreamableHTTPServerTransport", "StreamableHTTPSessionManager", "streamable_http_app",
     "run_streamable_http_async",
 )  # fmt: skip
+_CLIENTS = ("StreamableHTTPClientTransport", "SSEClientTransport", "streamablehttp_client", "sse_client")
 _RUNNERS = ("run", "run_async", "run_http_async", "http_app", "start")
 _STICKY = re.compile(
     r"^[^#]*?(sessionAffinity:\s*\W?ClientIP|\bip_hash\b|hash\s+\$http_mcp_session_id|affinity\W+cookie"
@@ -99,9 +100,9 @@ def _transports(server: Server, run: CallUse) -> set[str]:
 def has_stdio(server: Server) -> bool:
     if server.by_hand and (server.members("stdin") or server.calls("input")):
         return True
-    # A script that only relays stdio to the HTTP server has no handlers, and a client's transport.
-    relays = {use.site.path for use in server.members("StreamableHTTPClientTransport", "SSEClientTransport")}
-    relays -= {handler.site.path for handler in server.reach.handlers}
+    # A script that only relays stdio to the HTTP server has a client's transport, and not the tools.
+    homes = {handler.site.path for handler in server.reach.handlers}
+    relays = {use.site.path for use in server.members(*_CLIENTS) if homes - {use.site.path}}
     return any(use.site.path not in relays for use in server.members(*_STDIO)) or any(
         "stdio" in _transports(server, use) for use in server.sdk_calls(*_RUNNERS)
     )

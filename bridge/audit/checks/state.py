@@ -6,6 +6,7 @@ from bridge.audit.checks.server import Server
 from bridge.audit.flow.model import Site
 from bridge.audit.report import Finding, Place
 from bridge.audit.source import ir
+from bridge.audit.state import order
 from bridge.audit.state.influence import Source
 from bridge.audit.state.judge import MANY_TOOLS, reach_of
 from bridge.audit.state.variables import CALLS, Variable
@@ -77,7 +78,10 @@ def _process_state(server: Server) -> Iterator[Finding]:
             )
     for site, what, change in changes:
         given = change.value if isinstance(change, ir.Assign) else change
-        is_restored = sum(other[0].frame is site.frame and other[1] == what for other in changes) > 1
+        is_restored = any(
+            other.frame is site.frame and same == what and order.follows(other.step, site.step)
+            for other, same, _ in changes
+        )
         is_chosen = server.state.influence.of(given, site) & Source.ARGUMENT
         writers = _names(server, site.reach)
         if 0 < len(writers) < MANY_TOOLS and is_chosen and not is_restored:

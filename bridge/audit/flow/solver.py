@@ -265,6 +265,9 @@ class Solver(Heap):
                 self.put(
                     obj, ir.PARENT, tuple(each for each in _objects(values) if each.is_container), None, site
                 )
+            elif obj.kind == "foreign" and obj.made_by and target.name in ("onmessage", "ondata"):
+                for listener in (each for each in values if isinstance(each, Closure)):
+                    self.invoke(listener, [], target, site, callback=True)
             elif obj.kind == "instance" and target.name:
                 self._run_special(obj, ir.SETTER + target.name, [Argument(values, expr)], target, site)
 

@@ -28,16 +28,17 @@ _DRIVES = re.compile(
     re.I,
 )
 _WEB_DRIVER = re.compile("driver$", re.I)
-_SHELL = re.compile("(shell|bash|sandbox|repl|kernel|interpreter|terminal)$", re.I)
-_RUNS_COMMAND = re.compile("exec(ute)?|eval(uate)?|run(_?command)?", re.I)
+_SHELL = re.compile("(shell|bash|sandbox|repl|kernel|interpreter|terminal|console)$", re.I)
+_RUNS_COMMAND = re.compile("exec(ute)?|eval(uate)?|run(_?command)?|push", re.I)
 _MAKES_RESOURCE = re.compile("new|create|launch|open|spawn|connect", re.I)
 _CALLS_IN_A_CHAIN = 4
 _CHANGES_LIBRARY_OBJECT = re.compile("add_|push_|move$")
 _CHANGES_FIRST_ARGUMENT = {"assign", "setattr", "heappush", "insort"}
 _RUNS_CODE_IN_SECOND_ARGUMENT = {"exec", "vm.runInContext"}
-_RUNS_SQL = {"execute", "executemany", "executescript", "cursor", "exec", "prepare", "sql"}
+_RUNS_SQL = {"execute", "executemany", "executescript", "cursor", "exec", "prepare", "sql", "run", "all"}
 _CLIENT = re.compile("client|session|redis|api|pool|conn|logger|db$", re.I)
 _EMPTY = {"dict", "list", "set", "Map", "Set", "Future", "create_future", "Lock", "Event", "new_event_loop"}
+_DUMPS = {"asdict", "vars", "stringify", "model_dump", "model_dump_json", "dict"}
 _TESTS = {"not", "==", "!=", "in", "not in", "<", ">", "<=", ">=", "instanceof", "typeof"}
 
 
@@ -167,9 +168,10 @@ class AccessSearch:
         is_own = isinstance(target.base, ir.Name) and target.base.variable is function.receiver
         return (
             (is_own and function.name in ir.CONSTRUCTORS)  # Filling in a new object.
+            or ir.spell(target.base) in ("os.environ", "process.env")  # That has a rule of its own.
             or target.name == "lastIndex"  # Rewinding a regular expression.
             or target in site.invocations  # A setter, whose own steps say what changes.
-            or is_session(self._solver, target.base, site)  # That has a rule of its own.
+            or is_session(self._solver, target.base, site)  # So has that.
         )
 
     def _call(self, call: ir.Call, site: Site, use: Use | None) -> None:
@@ -180,6 +182,8 @@ class AccessSearch:
             argument_use = "size" if name == "len" and use != "test" else "test"
         for argument in call.arguments:
             self._visit(argument, site, argument_use, whole=is_foreign)
+        if is_foreign and name in _DUMPS:
+            self._read_instance(call, site)
         if invocation.foreign and is_foreign:
             self._function_effect(name, call, site)
         if not isinstance(callee := call.callee, ir.Member):
@@ -191,7 +195,7 @@ class AccessSearch:
             holders = self._resource_of if acts_on_resource else self._holders.of
             self._record(holders(callee.base, site), write)
         is_result_used = call is not site.step.expr and use is not None
-        if write and not acts_on_resource and not (name in library.GETS and is_result_used):
+        if write and not acts_on_resource and not (name in (*library.GETS, "splice") and is_result_used):
             self._visit(callee.base, site, None)
         elif invocation.member:
             self._visit(invocation.member, site, use)
@@ -201,6 +205,16 @@ class AccessSearch:
             self._visit(callee.base, site, "lookup" if use == "value" else use, whole=False)
         else:
             self._visit(callee, site, "value")
+
+    def _read_instance(self, dump: ir.Call, site: Site) -> None:
+        """`asdict(state)` and `state.model_dump()` read every field."""
+        subject = (
+            dump.args[0] if dump.args else dump.callee.base if isinstance(dump.callee, ir.Member) else None
+        )
+        if subject and self._holders.of(subject, site):
+            for obj in self._solver.values(subject, site):
+                for cell in obj.cells.values() if isinstance(obj, Obj) and obj.kind == "instance" else ():
+                    self._found[cell].reads.append(Read("value", site, subject))
 
     def _function_effect(self, name: str, call: ir.Call, site: Site) -> None:
         if name in _CHANGES_FIRST_ARGUMENT and len(call.args) > 1:
@@ -241,8 +255,11 @@ class AccessSearch:
         if method in _RUNS_SQL:
             paths = [
                 constants.strings(self._solver, opened.arguments[0], origin)
+                if opened.arguments
+                else [":memory:"]
                 for opened, origin in constants.definitions(self._solver, base, site)
-                if isinstance(opened, ir.Call) and opened.arguments
+                if isinstance(opened, ir.Call)
+                and (opened.arguments or ir.spell(opened) == "duckdb.connect()")
             ]
             return "drive" if paths and all(path == [":memory:"] for path in paths) else None
         return None

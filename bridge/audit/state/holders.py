@@ -1,5 +1,6 @@
 """Which variables and fields outlive a call, and which of them an expression's value was taken from."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -15,6 +16,7 @@ MAX_HOLDERS = 16
 MAX_STORES = 64
 _MAX_DEPTH = 1000
 _NESTING_SEARCHED = 3
+_LISTENS = re.compile(r"on(message|data|[A-Z_]\w+)?|add(Event)?Listener|add_listener|subscribe")
 
 
 class Holders:
@@ -41,6 +43,9 @@ class Holders:
         if isinstance(expr, ir.Name) and expr.variable:
             cell = site.frame.cell(expr.variable)
             return {cell: None} if self._variable_lasts(cell, site) else {}
+        if isinstance(expr, ir.Name):  # From `import *`, or a built-in.
+            starred = field(self._solver.modules[site.path], expr.name)
+            return {starred: None} if starred else {}
         if not isinstance(expr, ir.Member) or expr.name is None or expr in site.invocations:
             return {}
         if (key := (expr, site)) not in self._traced:
@@ -63,7 +68,8 @@ class Holders:
             parents = self.of(expr.base, site)
             if not is_certain:
                 parents = {parent: None for parent in parents if self._may_hold(parent, owner)}
-            if parents or is_certain:
+            # A listener keeps its object alive, though a constructor that set it up knew of no holder.
+            if parents or is_certain or (owner.kind == "instance" and is_listener(site.frame)):
                 self.parents.setdefault(cell, {}).update(parents)
                 found[cell] = None
         return found
@@ -200,6 +206,14 @@ def is_set_up(store: Store) -> bool:
     if isinstance(step, ir.Assign) and isinstance(step.target, ir.Name) and step.target.variable:
         return not store.site.reach or step.target.variable.imported
     return not store.site.reach or store.site.frame.function.name in ir.CONSTRUCTORS
+
+
+def is_listener(frame: Frame) -> bool:
+    return any(
+        frame in invocation.callbacks and _LISTENS.fullmatch(ir.last_name(call))
+        for caller in frame.callers
+        for call, invocation in caller.invocations.items()
+    )
 
 
 def is_opaque(cell: Cell) -> bool:

@@ -7,13 +7,12 @@ from bridge.audit.flow.handlers import Handler
 from bridge.audit.flow.model import Cell, Frame, Site
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
-from bridge.audit.state.holders import MAX_STORES, Holders, is_parameter
+from bridge.audit.state.holders import MAX_STORES, Holders, is_listener, is_parameter
 
 _MAX_DEPTH = 1000
 _CLOCK = {"time", "monotonic", "perf_counter", "now", "utcnow", "Date", "time_ns"}
 _RANDOM = re.compile(r"uuid\w*|v4|nanoid|ulid|random\w*|token_(hex|urlsafe)|urandom", re.I)
 _IDENTITY = {"get_access_token", "authInfo", "authorization", "Authorization"}
-_LISTENS = re.compile(r"on([A-Z_]\w+)?|add(Event)?Listener|add_listener|subscribe")
 
 
 class Source:
@@ -101,14 +100,6 @@ def reads_clock(expr: ir.Expr | None) -> bool:
     if isinstance(expr, ir.Op) and expr.operator in ("+", "-"):
         return any(map(reads_clock, expr.operands))
     return isinstance(expr, ir.Call) and ir.last_name(expr) in _CLOCK
-
-
-def is_listener(frame: Frame) -> bool:
-    return any(
-        frame in invocation.callbacks and _LISTENS.fullmatch(ir.last_name(call))
-        for caller in frame.callers
-        for call, invocation in caller.invocations.items()
-    )
 
 
 def sdk_paths(solver: Solver, expr: ir.Expr, site: Site) -> list[str]:

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from bridge.audit.flow import library
-from bridge.audit.flow.model import Cell, Frame, Site
+from bridge.audit.flow.model import Cell, Frame, Obj, Site
 from bridge.audit.source import ir
 from bridge.audit.state import order
 from bridge.audit.state.accesses import Accesses, Read, Write
-from bridge.audit.state.influence import Source, is_listener, reads_clock
+from bridge.audit.state.holders import is_listener
+from bridge.audit.state.influence import Source, reads_clock
 from bridge.audit.state.misses import CALLERS_SEARCHED, Misses
 from bridge.audit.state.shapes import Evidence, Shapes
 
@@ -68,7 +69,7 @@ class Judge:
         if any(write.effect in ("drive", "navigate") for write in self.writes):
             return not self._is_navigated_afresh()
         if not self._changes:
-            return any(self._removes_on_request(write) for write in self.writes)
+            return any(map(self._removes_on_request, self.writes)) or self._is_drained_log()
         if self._is_set_afresh:
             return False
         return any(self._is_handed_on(write) or self._matters(write) for write in self._changes)
@@ -131,7 +132,8 @@ class Judge:
             return bool(is_chosen and asking & self._tools & ~reach_of(self.writes))
         if write.effect != "set" or write.if_missing or self._is_cache or self._is_metric:
             return False
-        if not self._source(write) & (Source.ARGUMENT | Source.RANDOM) or self._shapes.is_undone(write):
+        is_new = self._source(write) & (Source.ARGUMENT | Source.RANDOM) or self._shapes.is_made_here(write)
+        if not is_new or self._shapes.is_undone(write):
             return False
         # A tool that chooses the value, for others that would otherwise fill in a default.
         choosers = self._misses.reach_regardless(write.site, self._tools)
@@ -249,6 +251,17 @@ class Judge:
             isinstance(store.value, ir.Collection) and store.value.children() for store in self._cell.stores
         )
         return write.effect == "remove" and starts_full and bool(self._influence.of(write.key, write.site))
+
+    def _is_drained_log(self) -> bool:
+        """A list that start-up code keeps adding to, which one tool empties and another shows."""
+        is_list = any(isinstance(value, Obj) and value.kind == "list" for value in self._cell.values)
+        emptying = reach_of(write for write in self.writes if self._shapes.is_reset(write) and not write.key)
+        showing = reach_of(read for read in self.reads if read.use == "value")
+        return (
+            is_list
+            and not (self._is_cache or self._is_metric)
+            and bool(emptying and showing & self._tools & ~emptying)
+        )
 
     # Who depends on it
 

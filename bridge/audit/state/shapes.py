@@ -60,6 +60,11 @@ class Shapes:
             for operand in (value.items if isinstance(value, ir.Collection) else value.children())
         )
 
+    def is_made_here(self, write: Write) -> bool:
+        """A new process, socket or other object."""
+        name = ir.last_name(write.value) if isinstance(write.value, ir.Call) else ""
+        return name[:1].isupper() and name != "Promise"
+
     def is_stored_as_given(self, write: Write) -> bool:
         """A cache holds what the server worked out. This holds what a caller said."""
         values = list(constants.definitions(self._solver, write.value, write.site)) if write.value else []
@@ -96,7 +101,8 @@ class Shapes:
         """A change for the length of one function, or the step that puts the old value back."""
         here = [each for each in self._writes if each.site.frame is write.site.frame]
         return len(here) > 1 and any(
-            each.site.step.index >= write.site.step.index and self._is_put_back(each) for each in here
+            (each is write or order.follows(each.site.step, write.site.step)) and self._is_put_back(each)
+            for each in here
         )
 
     def _is_put_back(self, write: Write) -> bool:

@@ -9,7 +9,7 @@ from bridge.audit.flow.reach import Reach
 from bridge.audit.flow.solver import Solver
 from bridge.audit.source import ir
 from bridge.audit.state.accesses import Accesses, AccessSearch, Read, Write
-from bridge.audit.state.holders import Holders, is_parameter, is_set_up
+from bridge.audit.state.holders import Holders, is_opaque, is_parameter, is_set_up
 from bridge.audit.state.influence import Influence, Source
 from bridge.audit.state.judge import Company, Judge
 from bridge.audit.state.shapes import Evidence
@@ -104,7 +104,7 @@ class StateSearch:
         # A position in a list is no handle: it means something else after the next call.
         is_list = any(isinstance(value, Obj) and value.kind == "list" for value in cell.values)
         is_keyed = not is_list or any(write.effect == "put" for write in accesses.writes)
-        return "argument" if looked_up & Source.ARGUMENT and is_keyed else "none"
+        return "argument" if looked_up & Source.ARGUMENT and is_keyed and not is_opaque(cell) else "none"
 
 
 def define(cell: Cell) -> tuple[str, Site, int]:
