@@ -509,6 +509,23 @@ STATE = {
         @mcp.tool()
         def query(sql): return db.execute(sql).fetchall()
     """,
+    "an injected dependency": """
+        class Desk:
+            def __init__(self):
+                self.note = None  # <- implicit-state
+        desk = Desk()
+        @mcp.tool()
+        def leave(text, at=Depends(lambda: desk)): at.note = text
+        @mcp.tool()
+        def read(): return str(desk)
+    """,
+    "a setter of a library's object": """
+        player = vlc.MediaPlayer()  # <- implicit-state
+        @mcp.tool()
+        def cue(track): player.set_media(track)
+        @mcp.tool()
+        def playing(): return player.get_media()
+    """,
 }
 
 

@@ -102,6 +102,8 @@ class Library:
             arguments = [each for each in arguments if each.keyword == "target"]  # A thread's function.
             arguments += [Argument(solver.values(item, site), item) for item in listed.items]
         results = self._call_back(call, arguments, site)
+        if name == "Depends":
+            return results
         if name != "Promise" and (call.new or name[:1].isupper()):
             return [solver.allocate(Obj("foreign", site, call))]
         # A wrapper such as `partial` or `debounce` stands for the function that it wraps.

@@ -24,21 +24,21 @@ _ONLY_ON_CONTAINERS = {"append", "appendleft", "extend", "push", "unshift", "spl
 _DRIVES = re.compile(
     r"go_?(back|forward)|click(_?element)?|dblclick|fill|send_?keys|type_?text|scroll_?(up|down)"
     r"|set_?viewport(_?size)?|set_?content|add_?cookies?|bring_?to_?front|sendline|run_?(cell|source|code)"
-    r"|set_?breakpoints?|step_?(over|into|out)",
+    r"|press|hover|select_?option|set_?breakpoints?|step_?(over|into|out)",
     re.I,
 )
 _WEB_DRIVER = re.compile("driver$", re.I)
-_SHELL = re.compile("(shell|bash|sandbox|repl|kernel|interpreter|terminal|console)$", re.I)
+_SHELL = re.compile("(shell|bash|sandbox|repl|kernel|interpreter|terminal|console|page)$", re.I)
 _RUNS_COMMAND = re.compile("exec(ute)?|eval(uate)?|run(_?command)?|push", re.I)
 _MAKES_RESOURCE = re.compile("new|create|launch|open|spawn|connect", re.I)
 _CALLS_IN_A_CHAIN = 4
-_CHANGES_LIBRARY_OBJECT = re.compile("add_|push_|move$")
+_CHANGES_LIBRARY_OBJECT = re.compile("add_|push_|set_|move$")
 _CHANGES_FIRST_ARGUMENT = {"assign", "setattr", "heappush", "insort"}
 _RUNS_CODE_IN_SECOND_ARGUMENT = {"exec", "vm.runInContext"}
 _RUNS_SQL = {"execute", "executemany", "executescript", "cursor", "exec", "prepare", "sql", "run", "all"}
 _CLIENT = re.compile("client|session|redis|api|pool|conn|logger|db$", re.I)
 _EMPTY = {"dict", "list", "set", "Map", "Set", "Future", "create_future", "Lock", "Event", "new_event_loop"}
-_DUMPS = {"asdict", "vars", "stringify", "model_dump", "model_dump_json", "dict"}
+_DUMPS = {"asdict", "vars", "str", "stringify", "model_dump", "model_dump_json", "dict"}
 _TESTS = {"not", "==", "!=", "in", "not in", "<", ">", "<=", ">=", "instanceof", "typeof"}
 
 
