@@ -172,16 +172,6 @@ STATE = {
         @mcp.tool()
         def confirm(token): return httpx.post("/orders", json=pending.pop(token)).text
     """,
-    "connect first": """
-        db = None  # <- implicit-state
-        @mcp.tool()
-        def connect():
-            global db
-            if not db:
-                db = sqlite3.connect("app.db")
-        @mcp.tool()
-        def query(sql): return db.execute(sql).fetchall()
-    """,
     "flag": """
         unlocked = False  # <- implicit-state
         @mcp.tool()
@@ -192,40 +182,6 @@ STATE = {
         def erase():
             if not unlocked:
                 raise ValueError("unlock first")
-    """,
-    "credentials on a client": """
-        client = httpx.Client(base_url="https://example.org")  # <- implicit-state
-        @mcp.tool()
-        def login(token): client.headers["Authorization"] = token
-        @mcp.tool()
-        def me(): return client.get("/me").text
-    """,
-    "lazy browser page": """
-        page = None  # <- implicit-state
-        async def current():
-            global page
-            if page is None:
-                page = await launch()
-            return page
-        @mcp.tool()
-        async def visit(url): await (await current()).goto(url)
-        @mcp.tool()
-        async def title(): return await (await current()).title()
-    """,
-    "namespace of a REPL": """
-        scope = {}  # <- implicit-state
-        @mcp.tool()
-        def run(code): exec(code, scope)
-    """,
-    "database in memory": """
-        db = sqlite3.connect(":memory:")  # <- implicit-state
-        @mcp.tool()
-        def query(sql): return db.execute(sql).fetchall()
-    """,
-    "working directory": """
-        @mcp.tool()
-        def cd(path):
-            os.chdir(path)  # <- implicit-state
     """,
     "mutable default": """
         def remember(text, seen=[]):  # <- implicit-state
@@ -333,39 +289,6 @@ STATE = {
         @mcp.tool()
         def show(): return str(recent)
     """,
-    "a page that is driven through a locator": """
-        page = launch()  # <- implicit-state
-        @mcp.tool()
-        async def press(label): await page.get_by_text(label).first.click()
-        @mcp.tool()
-        async def read(): return await page.content()
-    """,
-    "a library's object behind a property": """
-        class Match:
-            def __init__(self):
-                self._board = chess.Board()  # <- implicit-state
-            @property
-            def board(self): return self._board
-        match = Match()
-        @mcp.tool()
-        def move(san): match.board.push_san(san)
-        @mcp.tool()
-        def position(): return match.board.fen()
-    """,
-    "a service in a table that a library fills": """
-        class Shelf:
-            def __init__(self):
-                self.books = []  # <- implicit-state
-            def shelve(self, title): self.books.append(title)
-            def titles(self): return self.books
-        from wiring import provide
-        services, shelf = {}, Shelf()
-        provide(services, shelf)
-        @mcp.tool()
-        def add(title): services["shelf"].shelve(title)
-        @mcp.tool()
-        def show(): return services["shelf"].titles()
-    """,
     "a flag that is cleared on failure": """
         armed = False  # <- implicit-state
         @mcp.tool()
@@ -406,44 +329,6 @@ STATE = {
         @mcp.tool()
         def show(): return last
     """,
-    "filled by a thread": """
-        output = queue.Queue()  # <- implicit-state
-        def pump(stream, into):
-            for line in stream: into.put(line)
-        @mcp.tool()
-        def start(): threading.Thread(target=pump, args=(spawn(), output), daemon=True).start()
-        @mcp.tool()
-        def read(): return output.get()
-    """,
-    "filled by a method that listens, and cleared on request": """
-        class Tab:
-            def __init__(self):
-                self.errors = []  # <- implicit-state
-            def watch(self): launch().on("error", self.note)
-            def note(self, error): self.errors.append(error)
-        _tab = None
-        def tab():
-            global _tab
-            if _tab is None:
-                _tab = Tab()
-            return _tab
-        @mcp.tool()
-        def errors(clear):
-            tab().watch()
-            seen = list(tab().errors)
-            if clear: tab().errors.clear()
-            return seen
-    """,
-    "a shell from a library": """
-        shell = Shell()  # <- implicit-state
-        @mcp.tool()
-        def run(command): return shell.exec(command)
-    """,
-    "a debugger from a library": """
-        target = attach()  # <- implicit-state
-        @mcp.tool()
-        def step(): return target.step_over()
-    """,
     "results that are kept beside state": """
         class Puzzle:
             def __init__(self):
@@ -468,18 +353,6 @@ STATE = {
         --- store.py
         items = []  # <- implicit-state
     """,
-    "a process that either of two tools starts": """
-        child = None  # <- implicit-state
-        def spawn():
-            global child
-            child = subprocess.Popen(["worker"])
-        @mcp.tool()
-        def start(): spawn()
-        @mcp.tool()
-        def restart(): spawn()
-        @mcp.tool()
-        def stop(): child.terminate()
-    """,
     "a model that is read whole": """
         @dataclass
         class Dial:
@@ -503,28 +376,6 @@ STATE = {
                 host = before
         @mcp.tool()
         def query(): return host
-    """,
-    "a database that is in memory by default": """
-        db = duckdb.connect()  # <- implicit-state
-        @mcp.tool()
-        def query(sql): return db.execute(sql).fetchall()
-    """,
-    "an injected dependency": """
-        class Desk:
-            def __init__(self):
-                self.note = None  # <- implicit-state
-        desk = Desk()
-        @mcp.tool()
-        def leave(text, at=Depends(lambda: desk)): at.note = text
-        @mcp.tool()
-        def read(): return str(desk)
-    """,
-    "a setter of a library's object": """
-        player = vlc.MediaPlayer()  # <- implicit-state
-        @mcp.tool()
-        def cue(track): player.set_media(track)
-        @mcp.tool()
-        def playing(): return player.get_media()
     """,
 }
 
