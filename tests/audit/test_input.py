@@ -160,3 +160,47 @@ def test_the_order_of_definitions_changes_nothing(write, order, blank_lines):
     write(start + ("\n" * (blank_lines + 1)).join(parts[index] for index in order) + "\nBOX = Box()\n")
     [finding] = audit([Path()])[0].state
     assert (finding.symbol, finding.writers, finding.readers) == ("Box.items", ["save"], ["load"])
+
+
+WRAPPINGS = [
+    "{}.a(x)", "{}.get('k')", "{}.map(f)", "{}.then(f)", "{}.click(x)", "{}.append(x)", "{}.copy()", "{}[x]",
+    "{}(x)", "f({})", "str({})", "[{}]", "({} + x)", "x.get({})", "getattr({}, 'a')", "held.append({})",
+]  # fmt: skip
+PYTHON_WRAPPINGS = [
+    "Thread(target=f, args=({},))",
+    "[y for y in {}]",
+    "(lambda: {})()",
+    "({} or x)",
+    "(x if {} else f)",
+]
+SCRIPT_WRAPPINGS = [
+    "(() => {})()",
+    "({} ?? x)",
+    "({} ? x : f)",
+    "new A({})",
+    "[...{}]",
+    "(held = {})",
+    "(await {})",
+]
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(
+    ("name", "wrapping"),
+    [
+        *(("server.py", each) for each in WRAPPINGS + PYTHON_WRAPPINGS),
+        *(("server.ts", each) for each in WRAPPINGS + SCRIPT_WRAPPINGS),
+    ],
+)
+def test_the_work_does_not_double_with_each_link_or_level(write, name, wrapping):
+    expression = "held"
+    for _ in range(40):
+        expression = wrapping.format(expression)
+    python = f"held = {{}}\ndef f(v): return v\n@mcp.tool()\ndef t(x): held[x] = {expression}; return held"
+    script = f"let held = [], f = (v) => v;\nserver.tool('t', async (x) => held.push({expression}) && held);"
+    write(
+        test_python_state.PRELUDE + python if name == "server.py" else test_script_state.PRELUDE + script,
+        name,
+    )
+    [report] = audit([Path()])
+    assert (report.tools, report.skipped) == (["t"], [])

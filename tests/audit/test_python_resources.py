@@ -156,6 +156,36 @@ STATE = {
         @mcp.tool()
         def playing(): return player.get_media()
     """,
+    "a page that is first opened on a blank address": """
+        class Engine:
+            def __init__(self):
+                self.page = launch()  # <- implicit-state
+            def open(self, url): self.page.goto(url)
+        _engine = None
+        def engine():
+            global _engine
+            if _engine is not None:
+                return _engine
+            _engine = Engine()
+            _engine.open("about:blank")
+            return _engine
+        @mcp.tool()
+        def visit(url): engine().open(url)
+        @mcp.tool()
+        def text(): return engine().page.content()
+    """,
+    "the browser behind a page, which the next launch closes": """
+        browser = None  # <- implicit-state
+        page = None  # <- implicit-state
+        @mcp.tool()
+        def start(url):
+            global browser, page
+            if browser: browser.close()
+            browser = launch()
+            page = browser.new_page(url)
+        @mcp.tool()
+        def text(): return page.content()
+    """,
 }
 
 

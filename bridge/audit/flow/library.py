@@ -70,7 +70,7 @@ class Library:
     def __init__(self, solver: Solver) -> None:
         self._solver = solver
 
-    def call(self, call: ir.Call, arguments: list[Argument], site: Site) -> list[Value]:
+    def call(self, call: ir.Call, receivers: Values, arguments: list[Argument], site: Site) -> list[Value]:
         """The result of a call that runs none of the server's own code directly."""
         solver, callee = self._solver, call.callee
         paths = site.invocation(call).foreign
@@ -81,7 +81,6 @@ class Library:
             classes = (each for each in arguments[0].values if isinstance(each, Obj))
             return [instance for each in classes for instance in solver.read(each.cell(INSTANCES), site)]
         if not paths and isinstance(callee, ir.Member):
-            receivers = solver.values(callee.base, site)
             return self._method(name, receivers, callee.base, call, arguments, site)
         given = [value for argument in arguments for value in argument.values]
         if name in ("getattr", "setattr") and len(call.args) > 1:
@@ -100,7 +99,9 @@ class Library:
             return [self._container(name, call, arguments, site)]
         if "target" in call.keywords and isinstance(listed := call.keywords.get("args"), ir.Collection):
             arguments = [each for each in arguments if each.keyword == "target"]  # A thread's function.
-            arguments += [Argument(solver.values(item, site), item) for item in listed.items]
+            arguments += [
+                Argument(() if _has_call(item) else solver.values(item, site), item) for item in listed.items
+            ]
         results = self._call_back(call, arguments, site)
         if name == "Depends":
             return results
@@ -277,6 +278,10 @@ def extends_container(value: Value) -> bool:
     return isinstance(value, Obj) and any(
         _CONTAINER.fullmatch(sdk.leaf(base)) for base in value.foreign_bases()
     )
+
+
+def _has_call(expr: ir.Expr) -> bool:
+    return any(isinstance(node, ir.Call) for node in ir.nodes(expr))
 
 
 def _element_of(base: ir.Expr, call: ir.Call, site: Site) -> ir.Expr:

@@ -82,7 +82,7 @@ class Solver(Heap):
         if type(expr) is ir.Name and expr.variable:
             return self.read(site.frame.cell(expr.variable), site)
         if type(expr) is ir.Member:
-            return self._member(expr, site)
+            return self._member(expr, self.values(expr.base, site), site)
         if type(expr) is ir.Const:
             return ()
         if type(expr) is ir.Call:
@@ -150,8 +150,7 @@ class Solver(Heap):
 
     # Members
 
-    def _member(self, member: ir.Member, site: Site) -> Values:
-        bases = self.values(member.base, site)
+    def _member(self, member: ir.Member, bases: Values, site: Site) -> Values:
         if member.key:
             self.values(member.key, site)
         if member.name is None:
@@ -276,7 +275,12 @@ class Solver(Heap):
     def _call(self, call: ir.Call, site: Site) -> Values:
         arguments = [Argument(self.values(arg, site), arg) for arg in call.args]
         arguments += [Argument(self.values(arg, site), arg, name) for name, arg in call.keywords.items()]
-        callees = self.values(call.callee, site)
+        # Worked out once: twice would double the work with each link of a chain of calls.
+        receivers: Values = ()
+        if isinstance(call.callee, ir.Member):
+            callees = self._member(call.callee, receivers := self.values(call.callee.base, site), site)
+        else:
+            callees = self.values(call.callee, site)
         invocation = site.invocation(call)
         if not callees and isinstance(call.callee, ir.Name) and not invocation.is_overdue:
             self._waiting.append((site, invocation))
@@ -284,7 +288,7 @@ class Solver(Heap):
         callees += invocation.guessed
         results = [value for callee in callees for value in self.apply(callee, arguments, call, site)]
         if all(isinstance(callee, str) for callee in callees) or any(map(sdk.is_sdk, invocation.foreign)):
-            results += self._library.call(call, arguments, site)
+            results += self._library.call(call, receivers, arguments, site)
         invocation.result = unique(results)
         return invocation.result
 

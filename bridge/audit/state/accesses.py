@@ -180,7 +180,9 @@ class AccessSearch:
         argument_use: Use = "value"
         if name in ("len", "bool", "isinstance", "hasattr"):
             argument_use = "size" if name == "len" and use != "test" else "test"
-        for argument in call.arguments:
+        # `getattr(a, "b")` stands for `a.b`, whose visit takes in `a`.
+        is_getattr = invocation.member and not isinstance(call.callee, ir.Member)
+        for argument in call.arguments[bool(is_getattr) :]:
             self._visit(argument, site, argument_use, whole=is_foreign)
         if is_foreign and name in _DUMPS:
             self._read_instance(call, site)

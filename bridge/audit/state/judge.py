@@ -101,6 +101,8 @@ class Judge:
             used = [read for read in self._reads_for_use if not _within_listeners(read.site.frame)]
             if len(phases) > 2 or self._dependents([read for read in used if read.use != "size"]):
                 return True
+            if any(read.use == "value" for read in used) and any(map(self._replaces, kept)):
+                return True
         return any(
             write.site.step.guard in state.branches[write.site.frame]
             and isinstance(write.value, ir.Const)
@@ -108,6 +110,12 @@ class Judge:
             and any(read.site is not write.site for read in self.reads)
             for write in beside
         )
+
+    def _replaces(self, write: Write) -> bool:
+        """A new value whatever the old one was, other than the time."""
+        is_fill = write.if_missing or self._misses.lead_to(write.site)
+        is_plumbing = self._source(write) & Source.CLOCK or ir.last_name(write.value) in ("then", "catch")
+        return write.effect == "set" and not (is_fill or is_plumbing)
 
     def _is_dropped_with(self, state: Company) -> bool:
         """A connection or process that a tool ends when it changes state, while others still use it."""
@@ -239,7 +247,10 @@ class Judge:
         """A scraper's page: whichever tool uses it goes to its own address first."""
         navigations = [write for write in self.writes if write.effect == "navigate"]
         certain = [each for each in navigations if not (each.site.step.guard and each.site.step.guard.holds)]
-        return not reach_of(self._reads_for_use) & self._tools & ~reach_of(certain) and bool(certain)
+        afresh = 0
+        for navigation in certain:
+            afresh |= self._misses.reach_regardless(navigation.site, self._tools)
+        return bool(afresh) and not reach_of(self._reads_for_use) & self._tools & ~afresh
 
     def _is_scoped_by_runtime(self) -> bool:
         """Its entries go with the objects they are about, or with the task that made them."""
@@ -316,7 +327,11 @@ class Judge:
 
     @cached_property
     def _overwrites(self) -> list[Write]:
-        return [each for each in self.writes if each.effect == "set" and not each.if_missing]
+        return [
+            each
+            for each in self.writes
+            if each.effect == "set" and not (each.if_missing or self._misses.lead_to(each.site))
+        ]
 
     def _only_feeds_a_write(self, read: Read) -> bool:
         """`count += 1`, or `before = count` and then `count = before + 1`."""
