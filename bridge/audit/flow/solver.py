@@ -11,7 +11,6 @@ from bridge.audit.flow.model import (
     INSTANCES,
     SUBCLASSES,
     Argument,
-    Cell,
     Closure,
     Frame,
     Invocation,
@@ -20,6 +19,7 @@ from bridge.audit.flow.model import (
     Value,
     Values,
 )
+from bridge.audit.flow.parameters import landings, receiver_of
 from bridge.audit.source import ir
 
 PASS_THROUGH = {"or", "and", "+", "|", "unpack", "..."}
@@ -356,40 +356,14 @@ class Solver(Heap):
         frame.callers[site] = None
         params = function.params
         if function.receiver and closure.receiver:
-            receiver = _receiver_of(expr, closure, callback)
+            receiver = receiver_of(expr, closure, callback)
             self.write(frame.cell(function.receiver), (closure.receiver,), receiver, site)
         elif function.receiver and function.module.is_python:
             params = [function.receiver, *params]
         for position, argument in enumerate(arguments):
-            for cell in _parameters(frame, params, position, argument):
+            for cell in landings(frame, params, position, argument):
                 self.write(cell, argument.values, argument.expr, site)
         return self.read(frame.cell(function.result), site)
-
-
-def _parameters(frame: Frame, params: list[ir.Variable], position: int, argument: Argument) -> list[Cell]:
-    """Where an argument lands. A rest parameter stands for its elements, so spreading it is the identity."""
-    rest = [frame.function.rest] if frame.function.rest else []
-    if argument.keyword:
-        landing = [param for param in params if param.name == argument.keyword]
-    elif isinstance(argument.expr, ir.Op) and argument.expr.operator == "...":
-        landing = params[position:] + rest
-    else:
-        landing = params[position : position + 1]
-    return [frame.cell(param) for param in landing or rest]
-
-
-def _receiver_of(expr: ir.Expr, closure: Closure, callback: bool) -> ir.Expr | None:
-    """The expression for `self`. A constructor has none: its object is new."""
-    if closure.function.name in ir.CONSTRUCTORS:
-        return None
-    member = expr.callee if isinstance(expr, ir.Call) else expr
-    if callback:  # `page.on("console", self.note)`
-        member = next((each for each in ir.nodes(expr) if _is_method(each, closure)), member)
-    return member.base if isinstance(member, ir.Member) else None
-
-
-def _is_method(expr: ir.Expr, closure: Closure) -> bool:
-    return isinstance(expr, ir.Member) and expr.name == closure.function.name
 
 
 def _is_code(value: Value) -> bool:
