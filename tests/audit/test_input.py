@@ -204,3 +204,22 @@ def test_the_work_does_not_double_with_each_link_or_level(write, name, wrapping)
     )
     [report] = audit([Path()])
     assert (report.tools, report.skipped) == (["t"], [])
+
+
+def test_a_test_beside_a_build_is_not_its_source(write, tmp_path):
+    write("--- dist/index.js\nrun();\n--- test-by-hand.ts\nrun();")
+    assert listed(tmp_path) == ["dist/index.js"]
+
+
+@pytest.mark.timeout(30)
+def test_methods_that_all_pass_each_other_around_end_with_a_caveat(write):
+    methods = "".join(
+        f"m{n}(k, ...r) {{ return this[k](lib(this[r], this[k], this[r])); }}\n" for n in range(300)
+    )
+    write(
+        f"{test_script_state.PRELUDE}class A {{ {methods} }}\nserver.tool('t', (k) => new A().m0(k));",
+        "server.js",
+    )
+    [report] = audit([Path()])
+    assert report.tools == ["t"]
+    assert "too tangled" in report.caveats[0]

@@ -186,6 +186,23 @@ STATE = {
         @mcp.tool()
         def text(): return page.content()
     """,
+    "a kernel, but not the lazy client beside it": """
+        kc = KernelManager().client()  # <- implicit-state
+        mailer = None
+        @mcp.tool()
+        def run(code): return kc.execute(code)
+        def lazily():
+            global mailer
+            if mailer is None:
+                mailer = Mailer(os.environ["KEY"])
+            return mailer
+        @mcp.tool()
+        def send(text): lazily().send(text)
+        @mcp.tool()
+        def greet(): lazily().send("hello")
+        @mcp.tool()
+        def status(): return "ready" if mailer else "idle"
+    """,
 }
 
 

@@ -234,6 +234,10 @@ STATE = {
         def unlock():
             mcp.add_tool(lambda: 1, name="secret")  # <- varying-list
     """,
+    "resource added by a call": """
+        @mcp.tool()
+        def keep(text): mcp.resource("kept://text")(lambda: text)  # <- varying-list
+    """,
     "across files, under other names": """
         from shop import basket as shared
         from shop.views import View

@@ -6,7 +6,6 @@ from bridge.audit.checks.server import Server
 from bridge.audit.flow.model import Site
 from bridge.audit.report import Finding, Place
 from bridge.audit.source import ir
-from bridge.audit.state import order
 from bridge.audit.state.influence import Source
 from bridge.audit.state.judge import MANY_TOOLS, reach_of
 from bridge.audit.state.variables import CALLS, Variable
@@ -18,15 +17,17 @@ _BY_KEY = {
     "user": ("user-state", "keeps each user's state in this process only"),
 }
 _LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
-_CHANGES_TOOL_LIST = (
-    "add_tool", "remove_tool", "registerTool", "tool", "addTool", "removeTool", "enable", "disable",
-    "enable_components", "disable_components",
-)  # fmt: skip
+_CHANGES_LIST = {
+    "tools": "add_tool remove_tool registerTool tool addTool removeTool enable disable "
+    "enable_components disable_components",
+    "resources": "add_resource registerResource resource addResource",
+    "prompts": "add_prompt registerPrompt addPrompt",
+}
 
 
 def check(server: Server) -> Iterator[Finding]:
     findings = [_variable(server, variable) for variable in server.variables]
-    for finding in (*findings, *_process_state(server), *_changed_tool_list(server)):
+    for finding in (*findings, *_process_state(server), *_changed_lists(server)):
         finding.needs_session = True
         yield finding
 
@@ -77,14 +78,12 @@ def _process_state(server: Server) -> Iterator[Finding]:
                 (use.site, f"the environment variable {name}" if name else "the environment", step)
             )
     for site, what, change in changes:
-        given = change.value if isinstance(change, ir.Assign) else change
         is_restored = any(
-            other.frame is site.frame and same == what and order.follows(other.step, site.step)
-            for other, same, _ in changes
+            other.frame is site.frame and same == what and not _is_chosen(server, undoing, other)
+            for other, same, undoing in changes
         )
-        is_chosen = server.state.influence.of(given, site) & Source.ARGUMENT
         writers = _names(server, site.reach)
-        if 0 < len(writers) < MANY_TOOLS and is_chosen and not is_restored:
+        if 0 < len(writers) < MANY_TOOLS and _is_chosen(server, change, site) and not is_restored:
             finding = Finding.of(
                 "implicit-state", site.path, change.line, what, f"a call changes {what} for later calls"
             )
@@ -92,9 +91,15 @@ def _process_state(server: Server) -> Iterator[Finding]:
             yield finding
 
 
-def _changed_tool_list(server: Server) -> Iterator[Finding]:
-    for use in server.sdk_calls(*_CHANGES_TOOL_LIST):
-        if writers := server.reach.names(use.site.reach & server.reach.of("tools/call")):
-            finding = use.finding("varying-list", "a call changes which tools are listed")
-            finding.writers, finding.readers = writers, ["tools/list"]
-            yield finding
+def _is_chosen(server: Server, change: ir.Expr, site: Site) -> bool:
+    given = change.value if isinstance(change, ir.Assign) else change
+    return bool(server.state.influence.of(given, site) & Source.ARGUMENT)
+
+
+def _changed_lists(server: Server) -> Iterator[Finding]:
+    for kind, changers in _CHANGES_LIST.items():
+        for use in server.sdk_calls(*changers.split()):
+            if writers := server.reach.names(use.site.reach & server.reach.of("tools/call")):
+                finding = use.finding("varying-list", f"a call changes which {kind} are listed")
+                finding.writers, finding.readers = writers, [f"{kind}/list"]
+                yield finding

@@ -30,11 +30,16 @@ class Heap:
 
     @property
     def exhausted(self) -> bool:
-        """Once the budget of values read is spent, a cell takes only its first values.
-
-        Start-up code, where handlers are found, may spend as much again.
-        """
+        """Once the budget of values moved is spent, a cell takes only its first values."""
         return self._budget < 0
+
+    @property
+    def overdrawn(self) -> bool:
+        """Start-up code, where handlers are found, may spend as much again. Then guessing stops."""
+        return self._budget < -self._reserve
+
+    def spend(self, work: int) -> None:
+        self._budget -= work
 
     def read(self, cell: Cell, site: Site) -> Values:
         cell.readers[site] = None
@@ -47,6 +52,7 @@ class Heap:
         held = cell.values
         if not values or values is held or len(held) >= MAX_VALUES:
             return
+        self._budget -= len(values)
         if self._budget < (0 if site.frame.serving else -self._reserve):
             values = () if held else values[:2]
         known = set(held) if len(values) > 2 else held
@@ -78,7 +84,7 @@ class Heap:
         return unique(found)
 
     def enqueue(self, site: Site) -> None:
-        if not site.queued:
+        if not site.queued and not self.overdrawn:
             site.queued = True
             self.queue.append(site)
 

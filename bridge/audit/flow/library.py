@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from bridge.audit.flow import sdk
@@ -63,6 +64,7 @@ _INSPECTORS = {
     "type",
     "wraps",
 }
+_CALLERS_SEARCHED = 12
 _SCHEDULERS = {"setTimeout", "setInterval", "setImmediate", "Promise", "to_thread", "run_sync", "map"}
 
 
@@ -141,7 +143,7 @@ class Library:
     ) -> list[Value]:
         """Call each function among the arguments: with `given`, or with the arguments that follow it."""
         results: list[Value] = []
-        for position, argument in enumerate(arguments):
+        for position, argument in enumerate(() if self._solver.overdrawn else arguments):
             passed = [*given] or arguments[position + 1 :]
             for value in argument.values:
                 if isinstance(value, Closure):
@@ -239,7 +241,10 @@ class Library:
             invocation = site.invocation(call)
             invocation.member = invocation.member or ir.Member(call.line, call.args[0], name)
             return list(self._solver.member(subject, name, invocation.member, site))
-        return [*self._solver.elements(subject, site), *methods_of(subject, site)]
+        return [
+            *self._solver.elements(subject, site),
+            *(() if self._solver.overdrawn else methods_of(subject, site)),
+        ]
 
     def _list_of(self, values: Iterable[Value], call: ir.Call, site: Site) -> Obj:
         made = self._solver.allocate(Obj("list", site, call))
@@ -261,8 +266,9 @@ def methods_of(objects: Values, site: Site) -> list[Value]:
     """What a look-up by a computed name can find: any method but those that led to the look-up."""
     instances = [each for each in objects if isinstance(each, Obj) and each.kind == "instance"]
     running = [site.frame] if instances else []
-    for frame in running:
-        running += {caller.frame: None for caller in frame.callers if caller.frame not in running}
+    for frame in islice(running, _CALLERS_SEARCHED):
+        callers = islice(frame.callers, _CALLERS_SEARCHED)
+        running += {caller.frame: None for caller in callers if caller.frame not in running}
     dispatching = {frame.function for frame in running}
     return [
         method._replace(receiver=obj)

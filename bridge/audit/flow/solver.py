@@ -154,7 +154,7 @@ class Solver(Heap):
         if member.key:
             self.values(member.key, site)
         if member.name is None:
-            may_be_method = member.key and not site.frame.function.module.is_python
+            may_be_method = member.key and not (site.frame.function.module.is_python or self.overdrawn)
             return (*self.elements(bases, site), *(methods_of(bases, site) if may_be_method else ()))
         if isinstance(member.base, ir.Op) and member.base.operator == "super":
             return self._inherited(bases, member, site)
@@ -349,6 +349,7 @@ class Solver(Heap):
         callback: bool = False,
         serving: bool = False,
     ) -> Values:
+        self.spend(sum(len(argument.values) + 1 for argument in arguments))
         code = tuple(value for argument in arguments for value in argument.values if _is_code(value))
         function, frame = closure.function, self.frame_for(closure, site, code, serving=serving)
         invocation = site.invocation(expr)

@@ -165,7 +165,11 @@ def _is_built_folder(folder: Path) -> bool:
         return False
     if any(folder.glob("*.py")) or parent.name == "src":
         return False
-    beside = (path for path in parent.glob("*.ts") if ".config." not in path.name)
+    beside = (
+        path
+        for path in parent.glob("*.ts")
+        if not (".config." in path.name or _TEST_FILE.fullmatch(path.name))
+    )
     return (
         any(map(_is_code, beside))
         or any(map(_is_code, parent.glob("src/**/*")))

@@ -28,7 +28,7 @@ _DRIVES = re.compile(
     re.I,
 )
 _WEB_DRIVER = re.compile("driver$", re.I)
-_SHELL = re.compile("(shell|bash|sandbox|repl|kernel|interpreter|terminal|console|page)$", re.I)
+_SHELL = re.compile("(shell|bash|sandbox|repl|kernel|^kc|interpreter|terminal|console|page)$", re.I)
 _RUNS_COMMAND = re.compile("exec(ute)?|eval(uate)?|run(_?command)?|push", re.I)
 _MAKES_RESOURCE = re.compile("new|create|launch|open|spawn|connect", re.I)
 _CALLS_IN_A_CHAIN = 4

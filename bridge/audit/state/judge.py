@@ -99,7 +99,10 @@ class Judge:
         if beside or (kept and self._cell.owner in state.owners):
             phases = {write.value.value for write in kept if isinstance(write.value, ir.Const)}
             used = [read for read in self._reads_for_use if not _within_listeners(read.site.frame)]
-            if len(phases) > 2 or self._dependents([read for read in used if read.use != "size"]):
+            # A status tool that asks whether a lazily made client exists does not depend on it.
+            is_lazy = not phases and all(self._misses.lead_to(write.site) for write in kept)
+            idle = ("size", "test") if is_lazy else ("size",)
+            if len(phases) > 2 or self._dependents([read for read in used if read.use not in idle]):
                 return True
             if any(read.use == "value" for read in used) and any(map(self._replaces, kept)):
                 return True
@@ -153,7 +156,12 @@ class Judge:
     def _matters(self, write: Write) -> bool:
         source = self._influence.of(write.value, write.site)
         chosen = bool(self._source(write) & _FROM_OUTSIDE)
-        if self._is_metric or (write.effect != "add" and not source & Source.EVENT and self._is_plumbing()):
+        is_told = (
+            write.effect == "add"
+            or source & Source.EVENT
+            or (write.effect, source) == ("set", Source.ARGUMENT)
+        )
+        if self._is_metric or (not is_told and self._is_plumbing()):
             return False
         is_time = source & Source.CLOCK and not source & _FROM_OUTSIDE and self._shapes.is_scalar(write)
         if is_time or reads_clock(write.value):
