@@ -15,7 +15,9 @@ from bridge.audit.source.project import Project
 def serve_command(server: Server, verdict: Verdict) -> str | None:
     if verdict == "unknown":
         return None
-    mode = "pooled" if verdict == "stateless" else "caller"
+    # Callers share a pooled server, so state in code that went unread would leak between them.
+    is_whole = not server.solver.exhausted and all(each.by_design for each in server.project.skipped)
+    mode = "pooled" if verdict == "stateless" and is_whole else "caller"
     target = (
         "SERVER_URL"
         if serves_http(server) and not has_stdio(server)

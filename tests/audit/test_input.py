@@ -223,3 +223,4 @@ def test_methods_that_all_pass_each_other_around_end_with_a_caveat(write):
     [report] = audit([Path()])
     assert report.tools == ["t"]
     assert "too tangled" in report.caveats[0]
+    assert (report.verdict, report.command.split()[3]) == ("stateless", "caller")
