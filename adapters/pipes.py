@@ -12,6 +12,8 @@ from contextlib import suppress
 from typing import IO, Protocol
 
 CHUNK = 65536
+# More would leave the reader idle while the rest are made.
+MOST_GATHERED = 32
 
 
 class Writer(Protocol):
@@ -24,9 +26,6 @@ class Writer(Protocol):
 class Gathering:
     """Writes of one loop iteration share a system call, which is the main cost of a small message."""
 
-    # More would leave the reader idle while the rest are made.
-    MOST = 16
-
     def __init__(self, transport: asyncio.WriteTransport) -> None:
         self._transport = transport
         self._soon = asyncio.get_running_loop().call_soon
@@ -35,19 +34,20 @@ class Gathering:
         self.get_write_buffer_size = transport.get_write_buffer_size
 
     def write(self, data: bytes, /) -> None:
-        self._parts.append(data)
-        if len(self._parts) == self.MOST or len(data) > CHUNK:
-            self._flush()
-        elif len(self._parts) == 1:
-            self._soon(self._flush)
+        parts = self._parts
+        if not parts:
+            self._soon(self.flush)
+        parts.append(data)
+        if len(parts) == MOST_GATHERED or len(data) > CHUNK:
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         parts, self._parts = self._parts, []
         if parts and not self.is_closing():
             self._transport.writelines(parts)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
 
 

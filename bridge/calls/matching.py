@@ -9,12 +9,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from cachetools import LRUCache
-
 TURN = 0.25
 PATIENCE = 1.0
 # Calls that use their turn without asking would otherwise run one by one for as long as they queue.
 FRUITLESS_TURNS = 0.5
+# Callers make up names as they like.
+REMEMBERED = 10_000
 
 
 class Habits:
@@ -22,17 +22,23 @@ class Habits:
 
     def __init__(self, declared: Mapping[str, bool]) -> None:
         self.declared = declared
-        self._asks: LRUCache[str, bool] = LRUCache(10_000)
+        self._asks: dict[str, bool] = {}
 
     def may_ask(self, subject: str) -> bool:
         asks = self.declared.get(subject)
         return self._asks.get(subject, True) if asks is None else asks
 
     def seen_asking(self, subject: str) -> None:
-        self._asks[subject] = True
+        self._learn(subject, True)
 
     def turn_ended(self, subject: str) -> None:
-        self._asks.setdefault(subject, False)
+        self._learn(subject, self._asks.get(subject, False))
+
+    def _learn(self, subject: str, asks: bool) -> None:
+        self._asks.pop(subject, None)
+        self._asks[subject] = asks
+        if len(self._asks) > REMEMBERED:
+            del self._asks[next(iter(self._asks))]
 
     def known_asker(self, subject: str) -> bool:
         return self.declared.get(subject, self._asks.get(subject, False))

@@ -33,7 +33,7 @@ def _value(headers: Mapping[str, str], name: str) -> str:
 
 def require(headers: Mapping[str, str], name: str, expected: str) -> None:
     given = headers.get(name.lower())
-    if given == expected and given.isascii() and not given.startswith("=?"):
+    if given == expected and given.isascii() and "=?" not in given:
         return
     # Only names and parameters may come in base64.
     if _value(headers, name) != expected or (
