@@ -1,5 +1,7 @@
 """Newline framing, in bounded memory."""
 
+from io import BytesIO
+
 from adapters.messages import LF, MAX_BYTES, BadMessage
 
 
@@ -8,7 +10,9 @@ class Lines:
 
     def __init__(self, limit: int = MAX_BYTES) -> None:
         self._limit = limit
-        self._parts: list[bytes] = []
+        self._start = (
+            BytesIO()
+        )  # of the unfinished line; unlike a list of parts, it is taken out with no copy
         self._size = 0
         self._reported = False
 
@@ -19,30 +23,28 @@ class Lines:
         for line in ended:
             if self._size or len(line) > self._limit:
                 self._keep(line)
-                line = b"".join(self._parts)
+                line = self._start.getvalue()
                 if self._size > self._limit:
                     if not self._reported:
                         lines.append(BadMessage.too_large(line))
                     line = b""
-                self._parts, self._size, self._reported = [], 0, False
+                self._start, self._size, self._reported = BytesIO(), 0, False
             if line and not line.isspace():
                 lines.append(line)
         if rest:
             self._keep(rest)
             if self._size > self._limit and not self._reported:
                 # An id at the start allows an answer now. One at the end is worth waiting for.
-                early = BadMessage.too_large(self._parts[0][: BadMessage.EDGE] + b" ...")
+                early = BadMessage.too_large(self._start.getvalue()[: BadMessage.EDGE] + b" ...")
                 if early.id is not None:
                     self._reported = True
                     lines.append(early)
         return lines
 
     def _keep(self, part: bytes) -> None:
-        self._parts.append(part)
+        self._start.write(part)
         self._size += len(part)
-        if self._size > self._limit:
-            edge = BadMessage.EDGE
-            head = b"".join(kept[:edge] for kept in self._parts[:edge])[:edge]
-            tail = b"".join(kept[-edge:] for kept in self._parts[-edge:])[-edge:]
-            overlap = max(0, len(head) + len(tail) - self._size)
-            self._parts = [head, tail[overlap:]]
+        edge = BadMessage.EDGE
+        if self._size > self._limit and self._start.tell() > 2 * edge:
+            kept, self._start = self._start.getvalue(), BytesIO()
+            self._start.write(kept[:edge] + kept[-edge:])
