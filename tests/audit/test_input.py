@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from bridge.audit import audit
 from bridge.audit.excerpt import excerpt
+from bridge.audit.flow import heap
 from bridge.audit.source.files import MAX_FILE_BYTES, discover
 from tests.audit import test_handlers, test_python_state, test_script_state
 
@@ -224,3 +225,23 @@ def test_methods_that_all_pass_each_other_around_end_with_a_caveat(write):
     assert report.tools == ["t"]
     assert "too tangled" in report.caveats[0]
     assert (report.verdict, report.command.split()[3]) == ("stateless", "caller")
+
+
+def test_the_budget_may_run_out_at_any_point(write, monkeypatch):
+    source = """
+        class Box:
+            @property
+            def label(self): return self
+        def first(): return second()
+        def second(): return Box()
+        held = first()
+        mcp.add_tool(first, name=held.label.text)
+    """
+    write(test_python_state.PRELUDE + dedent(source))
+    monkeypatch.setattr(heap, "SPARE_STEPS", 0)
+    outcomes = set()
+    for allowance in range(400):
+        monkeypatch.setattr(heap, "READS_PER_STEP", allowance / 50)
+        [report] = audit([Path()])
+        outcomes.add("cut short" if report.caveats else report.verdict)
+    assert outcomes == {"cut short", "stateless"}

@@ -212,7 +212,12 @@ class Solver(Heap):
         elif owner.kind == "module" or (function.module.is_python and receiver.kind != "instance"):
             return (value,)
         bound = Closure(function, value.env, receiver)
-        return self.invoke(bound, [], expr, site) if function.role == "getter" else (bound,)
+        if function.role != "getter":
+            return (bound,)
+        if not self._settled:
+            return self.invoke(bound, [], expr, site)
+        frames = site.invocations[expr].targets if expr in site.invocations else ()
+        return unique(value for frame in frames for value in frame.cell(frame.function.result).values)
 
     def _inherited(self, parents: Values, member: ir.Member, site: Site) -> Values:
         name = ir.CONSTRUCTOR if member.name == "__init__" else member.name or ""
