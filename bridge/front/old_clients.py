@@ -1,12 +1,15 @@
 """Clients that open with `initialize`. Each gets a session of its own, whichever front it came by."""
 
+import asyncio
 import secrets
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
+from adapters.link import Failure
 from adapters.messages import INVALID_PARAMS, Fields, Message, read
 from adapters.revisions import MODERN
-from bridge.calls.occupant import Key
+from bridge.calls.occupant import Key, Occupant
 from bridge.calls.relay import Relay
 from bridge.front.handler import Handler
 from bridge.pool.sessions import OLD_CLIENT
@@ -59,12 +62,22 @@ class OldClients:
             return relay, relay.introduction
 
         relay = await self._pool.admit(key, create)
-        await self._pool.hold(relay)
+        try:
+            await self._pool.hold(relay)
+        except asyncio.CancelledError:
+            relay.background.spawn(self._close_unclaimed(relay))
+            raise
         relay.release()
         if relay.connection.hello.migrated:
             self._pool.retire(relay, "the server has migrated")
             raise _turned_away("The server has migrated, and refuses the initialize handshake.", requested)
         return relay.connection.hello.result
+
+    async def _close_unclaimed(self, relay: Occupant) -> None:
+        """Nobody will learn its id. Its start may finish, so that a download is not thrown away."""
+        with suppress(Failure):
+            await relay.opened()
+            self._pool.retire(relay, "the client left before initialize was answered")
 
     def request(self, relay: Relay, message: Message, channel: Channel) -> Coroutine[Any, Any, Outcome]:
         return self._handler.admission.run(

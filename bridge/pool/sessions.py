@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from time import monotonic
 from typing import TypeVar
 
@@ -31,11 +30,6 @@ ROOM_POLL = 0.02
 HANDLE, CLIENT, OLD_CLIENT, WORKER, CATALOGUE = "handle:", "client:", "old:", "worker:", "catalogue:"
 
 
-@lru_cache(maxsize=1024)
-def _client_key(identity: str, variant: str, client: str) -> Key:
-    return Key(identity, variant, CLIENT + client)
-
-
 class Pool:
     def __init__(self, server: Server) -> None:
         self.server = server
@@ -53,8 +47,8 @@ class Pool:
         caller = request.caller
         if self.server.settings.sessions == "pooled":
             return self._least_busy(caller.variant)
-        return _client_key(
-            caller.identity, caller.variant, request.client.name if self.server.by_client else ""
+        return Key(
+            caller.identity, caller.variant, CLIENT + request.client.name if self.server.by_client else CLIENT
         )
 
     def catalogue_key_for(self, request: Request) -> Key:

@@ -198,3 +198,16 @@ async def test_an_sse_session_is_its_callers_alone(stage, puppet):
                 assert response.status == status
         session = await puppet.session()
     await eventually(session.closed.is_set)
+
+
+async def test_a_client_that_leaves_during_initialize_leaves_no_session(stage, puppet):
+    del puppet.routine["initialize"]
+    client = await stage.serve(*puppet.target)
+    initialize = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": HELLO}
+    waiting = client.send(initialize, {"mcp-protocol-version": None, "mcp-method": None})
+    session, request = await puppet.called("initialize")
+    waiting.cancel()
+    await client.process.logged("request", outcome="cancelled")
+    assert not session.closed.is_set()
+    session.reply(request, puppet.hello)
+    await eventually(session.closed.is_set)
