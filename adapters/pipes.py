@@ -67,13 +67,20 @@ def _can_poll(file: IO[bytes]) -> bool:
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
+def _for_loop(file: IO[bytes]) -> IO[bytes]:
+    """uvloop closes a pipe and then its file again, by when a thread may have been given the number."""
+    closes_only_the_file = isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
+    with file:
+        return os.fdopen(os.dup(file.fileno()), file.mode, buffering=0, closefd=closes_only_the_file)
+
+
 async def read_from(
     file: IO[bytes], on_data: Callable[[bytes], object], on_end: Callable[[], object]
 ) -> Callable[[], None]:
     """Start reading. Returns what stops it."""
     loop = asyncio.get_running_loop()
     if _can_poll(file):
-        transport, _ = await loop.connect_read_pipe(lambda: _Callbacks(on_end, on_data), file)
+        transport, _ = await loop.connect_read_pipe(lambda: _Callbacks(on_end, on_data), _for_loop(file))
         return transport.close
     stopped = threading.Event()
     handled = threading.Semaphore(0)
@@ -95,7 +102,7 @@ async def write_to(file: IO[bytes], on_end: Callable[[], object]) -> Writer:
     """`on_end` is called when the reader has gone, or all is written after `close`."""
     loop = asyncio.get_running_loop()
     if _can_poll(file):
-        transport, _ = await loop.connect_write_pipe(lambda: _Callbacks(on_end), file)
+        transport, _ = await loop.connect_write_pipe(lambda: _Callbacks(on_end), _for_loop(file))
         return Gathering(transport)
 
     def ended() -> None:
