@@ -10,9 +10,8 @@ class Lines:
 
     def __init__(self, limit: int = MAX_BYTES) -> None:
         self._limit = limit
-        self._start = (
-            BytesIO()
-        )  # of the unfinished line; unlike a list of parts, it is taken out with no copy
+        # The unfinished line. Unlike a list of parts, it is taken out with no copy.
+        self._start = BytesIO()
         self._size = 0
         self._reported = False
 

@@ -36,18 +36,18 @@ class Gathering:
     def write(self, data: bytes, /) -> None:
         parts = self._parts
         if not parts:
-            self._soon(self.flush)
+            self._soon(self._flush)
         parts.append(data)
         if len(parts) == MOST_GATHERED or len(data) > CHUNK:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         parts, self._parts = self._parts, []
         if parts and not self.is_closing():
             self._transport.writelines(parts)
 
     def close(self) -> None:
-        self.flush()
+        self._flush()
         self._transport.close()
 
 

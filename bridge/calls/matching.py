@@ -9,12 +9,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from cachetools import LRUCache
+
 TURN = 0.25
 PATIENCE = 1.0
 # Calls that use their turn without asking would otherwise run one by one for as long as they queue.
 FRUITLESS_TURNS = 0.5
-# Callers make up names as they like.
-REMEMBERED = 10_000
 
 
 class Habits:
@@ -22,23 +22,17 @@ class Habits:
 
     def __init__(self, declared: Mapping[str, bool]) -> None:
         self.declared = declared
-        self._asks: dict[str, bool] = {}
+        self._asks: LRUCache[str, bool] = LRUCache(10_000)
 
     def may_ask(self, subject: str) -> bool:
         asks = self.declared.get(subject)
         return self._asks.get(subject, True) if asks is None else asks
 
     def seen_asking(self, subject: str) -> None:
-        self._learn(subject, True)
+        self._asks[subject] = True
 
     def turn_ended(self, subject: str) -> None:
-        self._learn(subject, self._asks.get(subject, False))
-
-    def _learn(self, subject: str, asks: bool) -> None:
-        self._asks.pop(subject, None)
-        self._asks[subject] = asks
-        if len(self._asks) > REMEMBERED:
-            del self._asks[next(iter(self._asks))]
+        self._asks.setdefault(subject, False)
 
     def known_asker(self, subject: str) -> bool:
         return self.declared.get(subject, self._asks.get(subject, False))
@@ -138,8 +132,7 @@ class Matcher(Generic[F, Q]):
     def leave(self, call: F, now: float) -> None:
         self._end_turn(call, now)
         for group in (self._running, self._parked, self._bystanders, self._waiting):
-            if group:
-                group.pop(call, None)
+            group.pop(call, None)
         self._cancelled.discard(call)
         for held in self._held.values():
             held.candidates.pop(call, None)

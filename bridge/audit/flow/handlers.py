@@ -12,6 +12,7 @@ from bridge.audit.source import ir
 SERVICES = {"tools/call", "resources/read", "prompts/get"}
 
 _GENERIC_METHODS = {"handler", "handle", "execute", "run", "call", "fn", "func", "callback", "cb", "run_tool"}
+_VERBS = {"get", "post", "put", "patch", "delete"}
 _HOOKS = {
     "oninitialized": "notifications/initialized",
     "on_initialize": "initialize",
@@ -60,14 +61,15 @@ class HandlerSearch:
         return handlers + [handler for handler in by_hand if handlers and handler.method == "initialize"]
 
     def _registered(self, call: ir.Call, invocation: Invocation, site: Site) -> Iterator[Handler]:
-        if invocation.callbacks and self._serves_routes and _is_route(call):
+        if (
+            isinstance(route := call.callee, ir.Call)
+            and ir.last_name(route) in _VERBS
+            and invocation.callbacks
+            and self._serves_routes
+        ):
+            operation = ir.string(route.option("operation_id"))
             for frame, closure in invocation.callbacks.items():
-                name = (
-                    ir.string(call.callee.option("operation_id"))
-                    if isinstance(call.callee, ir.Call)
-                    else None
-                )
-                yield Handler("tools/call", name or closure.function.name, site, call.line, [frame])
+                yield Handler("tools/call", operation or closure.function.name, site, call.line, [frame])
             return
         if (invocation.targets and not invocation.foreign) or not all(map(sdk.is_sdk, invocation.foreign)):
             return
@@ -248,16 +250,6 @@ class HandlerSearch:
                     if name := (self._declared_name(obj) or keys.get(obj)) if generic else key:
                         names.setdefault(closure[:2], name)
         return names
-
-
-def _is_route(call: ir.Call) -> bool:
-    return isinstance(call.callee, ir.Call) and ir.last_name(call) in (
-        "get",
-        "post",
-        "put",
-        "patch",
-        "delete",
-    )
 
 
 def equalities(guard: ir.Guard) -> Iterator[tuple[ir.Expr, ir.Expr]]:

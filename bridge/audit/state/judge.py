@@ -173,9 +173,8 @@ class Judge:
         if write.if_missing or self._is_cache or self._misses.lead_to(write.site):
             return self._fill_matters(write, source)
         if write.effect == "put":
-            if self._shapes.is_undone(
-                write
-            ):  # A listener that settles a request in flight serves that request.
+            if self._shapes.is_undone(write):
+                # A listener that settles a request in flight serves that request.
                 return bool(self._dependents(self._reads_by_calls))
             return bool(self._dependents()) or (chosen and not self._is_in_flight())
         if not chosen:

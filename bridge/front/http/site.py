@@ -28,8 +28,7 @@ def _no_session() -> RpcError:
 
 def _decode(exchange: Exchange, body: bytes) -> Message:
     # A page can send other types without asking first.
-    kind = exchange.headers.get("content-type", "")
-    if kind != "application/json" and body and "json" not in kind.partition(";")[0].lower():
+    if body and "json" not in exchange.headers.get("content-type", "").partition(";")[0].lower():
         raise RpcError(
             INVALID_REQUEST, "Invalid request: the Content-Type must be application/json", status=415
         )
